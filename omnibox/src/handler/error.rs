@@ -1,0 +1,116 @@
+//! How a handler fails.
+
+use std::{any::Any, error::Error, fmt};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// What a handler returns.
+pub type HandlerResult<T = ()> = Result<T, HandlerError>;
+
+/// A handler's failure. `?` makes one from any error; that one is retried with backoff, and spends an attempt.
+///
+/// Call [`Failure::permanent`] or [`Failure::transient`] on a result to say otherwise.
+pub struct HandlerError {
+    severity: Severity,
+    source: BoxError,
+}
+
+/// What a failure means for the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// Something else is out. Spends no attempt.
+    Transient,
+    /// Spends an attempt.
+    Counted,
+    /// No retry would help.
+    Permanent,
+}
+
+impl HandlerError {
+    /// No retry would help: the message is dead at once, and holds its key.
+    pub fn permanent(error: impl Into<Self>) -> Self {
+        Self { severity: Severity::Permanent, ..error.into() }
+    }
+
+    /// Something that the handler needs is out: the message is retried for as long as that lasts, and spends no attempt.
+    pub fn transient(error: impl Into<Self>) -> Self {
+        Self { severity: Severity::Transient, ..error.into() }
+    }
+
+    /// Whether the message would be dead at once.
+    pub fn is_permanent(&self) -> bool {
+        self.severity == Severity::Permanent
+    }
+
+    /// Whether the message would be retried without spending an attempt.
+    pub fn is_transient(&self) -> bool {
+        self.severity == Severity::Transient
+    }
+
+    /// The first error of type `E` among the causes.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    pub(crate) fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        anyhow::Chain::new(&*self.source)
+    }
+}
+
+impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
+    fn from(error: E) -> Self {
+        // Boxing an `anyhow::Error` the usual way hides its root from `downcast_ref`.
+        let mut slot = Some(error);
+        let any: &mut dyn Any = &mut slot;
+        let unwrapped = any.downcast_mut::<Option<anyhow::Error>>().and_then(Option::take);
+        let source = unwrapped
+            .map(anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace)
+            .or_else(|| slot.map(Into::into))
+            .expect("the error is in one of the two");
+        Self { severity: Severity::Counted, source }
+    }
+}
+
+/// The error and its causes on one line.
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut said = String::new();
+        for cause in self.causes() {
+            let text = cause.to_string();
+            // Many errors already print their source.
+            if !said.contains(&text) {
+                write!(f, "{}{text}", if said.is_empty() { "" } else { ": " })?;
+                said = text;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.severity)
+    }
+}
+
+/// Says what the error in a `Result` means, ahead of `?`.
+pub trait Failure<T> {
+    /// See [`HandlerError::permanent`].
+    fn permanent(self) -> HandlerResult<T>;
+    /// See [`HandlerError::transient`].
+    fn transient(self) -> HandlerResult<T>;
+}
+
+impl<T, E: Into<HandlerError>> Failure<T> for Result<T, E> {
+    fn permanent(self) -> HandlerResult<T> {
+        self.map_err(HandlerError::permanent)
+    }
+
+    fn transient(self) -> HandlerResult<T> {
+        self.map_err(HandlerError::transient)
+    }
+}

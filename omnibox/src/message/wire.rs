@@ -1,0 +1,147 @@
+//! The headers that carry an event's identity: written by the relay, read by the inbox.
+
+use std::{io::Write, sync::Arc};
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use uuid::Uuid;
+
+use super::{Headers, Lane, Origin, Record, identity};
+use crate::schema::names;
+
+const MESSAGE_ID: &str = "message_id";
+const EVENT_ID: &str = "event_id";
+const EVENT_TYPE: &str = "event_type";
+const SCHEMA_VERSION: &str = "schema_version";
+const OCCURRED_AT: &str = "occurred_at";
+
+/// Whether readers take this header for ours, so that a user may not set it.
+pub(crate) fn is_reserved_header(name: &str) -> bool {
+    matches!(name, MESSAGE_ID | EVENT_ID | EVENT_TYPE | SCHEMA_VERSION | OCCURRED_AT)
+}
+
+/// An event on its way out.
+pub(crate) struct Envelope<'a> {
+    pub id: Uuid,
+    pub topic: &'a str,
+    pub event_type: &'a str,
+    pub version: i32,
+    pub key: Option<&'a str>,
+    pub payload: Option<&'a str>,
+    /// The user's headers, as a JSON object.
+    pub headers: Option<&'a str>,
+    pub occurred_at: DateTime<Utc>,
+}
+
+impl Envelope<'_> {
+    pub(crate) fn to_record(&self) -> Record {
+        let mut headers = Headers::with_capacity(160 + self.event_type.len());
+        let mut put = |name: &str, value: &[u8]| headers.push(name.as_bytes(), Some(value));
+        put(EVENT_ID, self.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes());
+        put(EVENT_TYPE, self.event_type.as_bytes());
+        let mut version = std::io::Cursor::new([0; 16]);
+        // Sixteen bytes hold any i32 and the suffix.
+        let _ = write!(version, "{}.0.0", self.version);
+        put(SCHEMA_VERSION, &version.get_ref()[..version.position() as usize]);
+        put(OCCURRED_AT, self.occurred_at.to_rfc3339_opts(SecondsFormat::Micros, true).as_bytes());
+
+        type Object = serde_json::Map<String, serde_json::Value>;
+        let own = self.headers.and_then(|json| serde_json::from_str::<Object>(json).ok());
+        for (name, value) in own.iter().flatten().filter(|(name, _)| !is_reserved_header(name)) {
+            match value.as_str() {
+                Some(text) => put(name, text.as_bytes()),
+                None => put(name, value.to_string().as_bytes()),
+            }
+        }
+        Record {
+            topic: self.topic.into(),
+            key: self.key.map(Into::into),
+            value: self.payload.map(Into::into),
+            headers,
+        }
+    }
+}
+
+/// What a record says that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind<'a> {
+    /// `version` is `None` where the header names no version that could exist.
+    Event {
+        event_type: &'a str,
+        version: Option<u32>,
+    },
+    Tombstone,
+}
+
+/// A record, and the identity read from it. Reading never fails: any record can be stored.
+pub(crate) struct Message {
+    pub record: Record,
+    pub origin: Origin,
+    pub id: String,
+    /// The id as it is marked.
+    pub mark: Uuid,
+    pub lane: Lane,
+    pub event_type: String,
+    pub version: Option<u32>,
+}
+
+impl Message {
+    pub(crate) fn read(record: Record, origin: Origin) -> Arc<Self> {
+        let header = |name| {
+            let value = record.headers.get_bytes(name)?.trim_ascii();
+            (!value.is_empty()).then_some(value)
+        };
+        let place;
+        let id = match header(MESSAGE_ID).or_else(|| header(EVENT_ID)) {
+            Some(id) => id,
+            None => {
+                // The timestamp tells this record from one at the same offset of a recreated topic.
+                let Origin { partition, offset, timestamp } = origin;
+                place = format!("{}:{partition}:{offset}:{}", record.topic, timestamp.unwrap_or(0));
+                place.as_bytes()
+            }
+        };
+        let mark = identity::mark_of(id);
+        Arc::new(Self {
+            origin,
+            id: String::from_utf8_lossy(id).into_owned(),
+            mark,
+            lane: Lane::of(&record.topic, record.key.as_deref(), mark),
+            event_type: String::from_utf8_lossy(header(EVENT_TYPE).unwrap_or(record.topic.as_bytes()))
+                .into_owned(),
+            version: header(SCHEMA_VERSION).map_or(Some(1), read_version),
+            record,
+        })
+    }
+
+    pub(crate) fn kind(&self) -> Kind<'_> {
+        match self.record.value {
+            Some(_) => Kind::Event { event_type: &self.event_type, version: self.version },
+            None => Kind::Tombstone,
+        }
+    }
+
+    /// The JSON to decode; empty for a tombstone.
+    pub(crate) fn payload(&self) -> &[u8] {
+        let value = self.record.value.as_deref().unwrap_or_default();
+        value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value)
+    }
+
+    /// When the event says that it happened, else when it was sent.
+    pub(crate) fn occurred_at(&self) -> DateTime<Utc> {
+        let stated = self.record.headers.get(OCCURRED_AT).and_then(|text| text.parse().ok());
+        stated.or_else(|| DateTime::from_timestamp_millis(self.origin.timestamp?)).unwrap_or_default()
+    }
+
+    /// The same on every attempt by `group`, and different for every other message and group.
+    pub(crate) fn token(&self, group: &str) -> Uuid {
+        let parts = [group.as_bytes(), self.record.topic.as_bytes(), self.mark.as_bytes()];
+        uuid::Builder::from_custom_bytes(identity::digest(&parts).into_bytes()).into_uuid()
+    }
+}
+
+/// `2`, `v2` and `2.1.0` are all version 2.
+fn read_version(text: &[u8]) -> Option<u32> {
+    let text = str::from_utf8(text).ok()?;
+    let major = text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').next()?;
+    major.parse().ok().filter(|&version| names::check_version(version).is_ok())
+}

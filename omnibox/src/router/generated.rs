@@ -1,0 +1,1 @@
+//! What `#[event_handler]` expands to.

@@ -1,0 +1,3 @@
+//! Finds the handler for a message.
+
+pub(crate) mod generated;

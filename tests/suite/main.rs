@@ -1,0 +1,4 @@
+//! Every integration test, linked once.
+
+mod evolution;
+mod wiring;
