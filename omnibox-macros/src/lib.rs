@@ -2,6 +2,7 @@
 
 mod event;
 mod handler;
+mod library;
 
 use proc_macro::TokenStream;
 

@@ -1,5 +1,8 @@
 //! Transactional messaging for Rust services.
 
+// The macros name this crate `::omnibox`, here too.
+extern crate self as omnibox;
+
 mod schema;
 
 pub use omnibox_macros::EventSchema;

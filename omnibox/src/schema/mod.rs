@@ -1,23 +1,21 @@
 //! Event types: their names, versions, keys and migrations.
 
+mod decode;
+mod decode_error;
 pub(crate) mod derived;
+#[cfg(feature = "runtime")]
+mod encode;
+mod event;
+mod key;
+mod lineage;
 pub(crate) mod names;
+mod redact;
 
-use serde::{Serialize, de::DeserializeOwned};
-
-/// One version of one event type.
-pub trait EventSchema: Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// The name that every version of this event shares.
-    const EVENT_TYPE: &'static str;
-    /// This version, from 1.
-    const VERSION: u32;
-
-    /// The key that orders this event, if it has one.
-    fn key(&self) -> Option<String>;
-}
-
-/// An event that names its topic, and so can be published.
-pub trait Publishable: EventSchema {
-    /// Where this event is published.
-    const TOPIC: &'static str;
-}
+#[cfg(feature = "runtime")]
+pub(crate) use self::{decode::decode_json, encode::encode_json};
+pub use self::{
+    decode_error::DecodeError,
+    event::{EventSchema, Publishable},
+    key::EventKey,
+    lineage::Lineage,
+};

@@ -1,1 +1,3 @@
 //! Event types and how they change.
+
+mod derive;
