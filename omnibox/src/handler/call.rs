@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::{Outbox, message::Message, store::AnyTransaction};
+use sqlx::Transaction;
+
+use super::{Event, HandlerError, HandlerResult};
+use crate::{Database, DecodeError, Outbox, message::Message, store::AnyTransaction};
 
 /// All that the inbox can give a handler.
-pub struct Call<'a, 'c> {
+pub(crate) struct Call<'a, 'c> {
     pub(crate) message: Arc<Message>,
     pub(crate) group: &'a Arc<str>,
     /// From 1.
@@ -13,4 +16,17 @@ pub struct Call<'a, 'c> {
     /// Present exactly when the route takes a transaction.
     pub(crate) tx: Option<&'a mut AnyTransaction<'c>>,
     pub(crate) outbox: &'a Outbox,
+}
+
+impl<'a, 'c> Call<'a, 'c> {
+    /// The same bytes would fail to decode on every attempt, so the failure is permanent.
+    pub(crate) fn event<T>(&self, decode: fn(&Message) -> Result<T, DecodeError>) -> HandlerResult<Event<T>> {
+        let payload = decode(&self.message).map_err(HandlerError::permanent)?;
+        Ok(Event::received(payload, self))
+    }
+
+    pub(crate) fn take_transaction<DB: Database>(&mut self) -> HandlerResult<&'a mut Transaction<'c, DB>> {
+        let tx = self.tx.take().and_then(DB::transaction);
+        tx.ok_or_else(|| format!("the handler was given no {} transaction", DB::NAME).into())
+    }
 }

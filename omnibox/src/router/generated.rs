@@ -1,1 +1,9 @@
-//! What `#[event_handler]` expands to.
+//! What `#[event_handler]` and `handlers!` expand to.
+
+pub use inventory::{collect as collect_handlers, submit as submit_handler};
+
+pub use super::{
+    declaration::{Declaration, Declared},
+    mount::{HandlerSet, mount},
+    payload::{AnyVersion, OneVersion, Tombstones},
+};

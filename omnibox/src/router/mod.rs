@@ -1,3 +1,23 @@
 //! Finds the handler for a message.
+//!
+//! Attributes and closures declare routes, [`Handlers`] gathers them, and a `Router` is the checked table.
 
+mod argument;
+mod declaration;
 pub(crate) mod generated;
+mod handlers;
+mod mistakes;
+mod mount;
+mod on;
+mod payload;
+mod route;
+mod selector;
+mod sentence;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use handlers::Handlers;
+pub use on::On;
+pub(crate) use route::Route;
+pub(crate) use table::{Registration, Resolution, RouteId, Router};

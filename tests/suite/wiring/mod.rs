@@ -1,1 +1,5 @@
 //! Handlers and their routes.
+
+mod compile_errors;
+mod event;
+mod signatures;

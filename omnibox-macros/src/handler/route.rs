@@ -1,0 +1,141 @@
+//! The attribute's arguments.
+
+use proc_macro2::{Span, TokenStream};
+use syn::{
+    Error, Ident, Lit, LitStr, Path, Result, Token,
+    meta::ParseNestedMeta,
+    parse::{ParseStream, Parser},
+    spanned::Spanned,
+};
+
+pub(super) struct Route {
+    pub set: Option<Path>,
+    pub topic: LitStr,
+    pub takes: Takes,
+}
+
+/// Which of the topic's messages the handler takes.
+pub(super) enum Takes {
+    Version(LitStr, Version),
+    AnyVersion(LitStr),
+    AnyType,
+    Tombstones,
+}
+
+pub(super) struct Version {
+    pub number: u32,
+    pub span: Span,
+}
+
+/// An argument that may be the word `any`.
+enum Choice<T> {
+    One(T),
+    Any,
+}
+
+/// The arguments as written, each with the place of its name.
+#[derive(Default)]
+struct Written {
+    set: Option<(Span, Path)>,
+    topic: Option<(Span, LitStr)>,
+    event_type: Option<(Span, Choice<LitStr>)>,
+    version: Option<(Span, Choice<Version>)>,
+    tombstones: Option<(Span, ())>,
+}
+
+const SET: &str = "`set` is the name of a set of handlers, as in `set = Billing`";
+const TOPIC: &str = "`topic` is a string literal, as in `topic = \"orders\"`";
+const EVENT_TYPE: &str =
+    "`event_type` is a string literal, as in `event_type = \"order.placed\"`, or the word `any`";
+const VERSION: &str = "`version` is a whole number from 1, as in `version = 2`, or the word `any`";
+
+impl Route {
+    pub(super) fn parse(arguments: TokenStream) -> Result<Self> {
+        let mut written = Written::default();
+        syn::meta::parser(|meta| written.read(&meta)).parse2(arguments)?;
+
+        let missing = |what| Error::new(Span::call_site(), format!("this handler needs {what}"));
+        let (_, topic) = written.topic.ok_or_else(|| missing("a topic: add `topic = \"orders\"`"))?;
+        let takes = match (written.tombstones, written.event_type, written.version) {
+            (Some(_), None, None) => Takes::Tombstones,
+            (Some(_), Some((at, _)), _) | (Some(_), _, Some((at, _))) => {
+                return Err(Error::new(
+                    at,
+                    "a tombstone has no event type or version: keep only `topic` and `tombstones`",
+                ));
+            }
+            (None, None, _) => {
+                return Err(missing(
+                    "an event type: add `event_type = \"order.placed\"`, or `event_type = any`",
+                ));
+            }
+            (None, _, None) => return Err(missing("a version: add `version = 1`, or `version = any`")),
+            (None, Some((_, event_type)), Some((_, version))) => match (event_type, version) {
+                (Choice::One(event_type), Choice::One(version)) => Takes::Version(event_type, version),
+                (Choice::One(event_type), Choice::Any) => Takes::AnyVersion(event_type),
+                (Choice::Any, Choice::Any) => Takes::AnyType,
+                (Choice::Any, Choice::One(version)) => {
+                    return Err(Error::new(
+                        version.span,
+                        "a version belongs to one event type: with `event_type = any`, write `version = any`",
+                    ));
+                }
+            },
+        };
+        Ok(Self { set: written.set.map(|(_, set)| set), topic, takes })
+    }
+}
+
+impl Written {
+    fn read(&mut self, meta: &ParseNestedMeta<'_>) -> Result<()> {
+        match meta.path.get_ident().map(Ident::to_string).as_deref() {
+            Some("set") => once(&mut self.set, meta, value(meta, SET, |input| input.parse().ok())?),
+            Some("topic") => once(&mut self.topic, meta, value(meta, TOPIC, text)?),
+            Some("event_type") => once(&mut self.event_type, meta, value(meta, EVENT_TYPE, or_any(text))?),
+            Some("version") => once(&mut self.version, meta, value(meta, VERSION, or_any(version))?),
+            Some("tombstones") if at_end(meta.input) => once(&mut self.tombstones, meta, ()),
+            Some("tombstones") => Err(meta.error("`tombstones` takes no value: write the word alone")),
+            _ => Err(meta
+                .error("unknown argument: expected `topic`, `event_type`, `version`, `tombstones` or `set`")),
+        }
+    }
+}
+
+fn once<T>(slot: &mut Option<(Span, T)>, meta: &ParseNestedMeta<'_>, value: T) -> Result<()> {
+    match slot.replace((meta.path.span(), value)) {
+        Some(_) => Err(meta.error("this argument is given twice: remove one")),
+        None => Ok(()),
+    }
+}
+
+/// Reads `= value`. However that fails, the error is `rule`.
+fn value<T>(
+    meta: &ParseNestedMeta<'_>,
+    rule: &str,
+    read: impl Fn(ParseStream<'_>) -> Option<T>,
+) -> Result<T> {
+    let input = meta.value().ok().filter(|input| !at_end(input));
+    let input = input.ok_or_else(|| Error::new_spanned(&meta.path, rule))?;
+    let at = input.span();
+    read(input).filter(|_| at_end(input)).ok_or_else(|| Error::new(at, rule))
+}
+
+fn at_end(input: ParseStream<'_>) -> bool {
+    input.is_empty() || input.peek(Token![,])
+}
+
+fn or_any<T>(read: fn(ParseStream<'_>) -> Option<T>) -> impl Fn(ParseStream<'_>) -> Option<Choice<T>> {
+    move |input| match input.parse::<Option<Ident>>().ok()? {
+        Some(word) => (word == "any").then_some(Choice::Any),
+        None => read(input).map(Choice::One),
+    }
+}
+
+fn text(input: ParseStream<'_>) -> Option<LitStr> {
+    input.parse().ok()
+}
+
+fn version(input: ParseStream<'_>) -> Option<Version> {
+    let Lit::Int(literal) = input.parse().ok()? else { return None };
+    Some(Version { number: literal.base10_parse().ok()?, span: literal.span() })
+}

@@ -1,0 +1,195 @@
+//! What `#[event_handler]` says of a function, checked while the user's crate compiles.
+//!
+//! A panic here is a compile error at the caller, whose span is the token at fault.
+
+use std::{marker::PhantomData, panic::Location, sync::Arc};
+
+use futures_util::FutureExt;
+
+use super::{
+    Route,
+    argument::{Argument, Returned, Started, Supply, Takes},
+    mount::HandlerSet,
+    payload::Check,
+    route::About,
+    selector::Selector,
+    sentence::Sentence,
+};
+use crate::{
+    HandlerResult, Lineage,
+    schema::derived::{assert_event_topic, assert_event_type, assert_event_version},
+};
+
+type Start<S> = for<'a, 'c> fn(Supply<'a, 'c, '_, S>) -> Started<'a>;
+
+/// A handler of the set `H`, on a route of the kind `K`, while it is being described. Arguments come first.
+pub struct Declaration<H, K> {
+    facts: Facts,
+    check: Option<Check>,
+    marker: PhantomData<(H, K)>,
+}
+
+/// A handler of the set `H` that passed every check.
+pub struct Declared<H: HandlerSet> {
+    facts: Facts,
+    check: Check,
+    start: Start<H::State>,
+}
+
+struct Facts {
+    name: &'static str,
+    at: &'static Location<'static>,
+    topic: &'static str,
+    event_type: Option<&'static str>,
+    lineage: Option<&'static Lineage>,
+    tombstones: bool,
+    takes_transaction: bool,
+}
+
+impl<H: HandlerSet, K> Declaration<H, K> {
+    /// Begins with the function's path.
+    #[track_caller]
+    pub const fn new(name: &'static str) -> Self {
+        let at = Location::caller();
+        let facts = Facts {
+            name,
+            at,
+            topic: "",
+            event_type: None,
+            lineage: None,
+            tombstones: false,
+            takes_transaction: false,
+        };
+        Self { facts, check: None, marker: PhantomData }
+    }
+
+    /// Adds an argument of type `A`.
+    #[track_caller]
+    pub const fn argument<'a, 'c, A: Argument<'a, 'c, H, K>>(&mut self) {
+        match A::ROLE.0 {
+            Takes::Event(check, lineage) => {
+                assert!(
+                    self.check.is_none(),
+                    "a handler takes one `Event<T>`: write a second handler for the other"
+                );
+                self.check = Some(check);
+                self.facts.lineage = lineage;
+            }
+            Takes::Transaction => {
+                assert!(!self.facts.takes_transaction, "a handler has one transaction: remove this argument");
+                self.facts.takes_transaction = true;
+            }
+            Takes::Other => {}
+        }
+    }
+
+    /// Sets the topic.
+    #[track_caller]
+    pub const fn topic(&mut self, topic: &'static str) {
+        assert_event_topic(topic);
+        if let Some(Lineage { topic: Some(own), .. }) = self.facts.lineage {
+            agree("topic", topic, own);
+        }
+        self.facts.topic = topic;
+    }
+
+    /// Sets the event type.
+    #[track_caller]
+    pub const fn event_type(&mut self, event_type: &'static str) {
+        assert_event_type(event_type);
+        if let Some(lineage) = self.facts.lineage {
+            agree("event_type", event_type, lineage.event_type);
+        }
+        self.facts.event_type = Some(event_type);
+    }
+
+    /// Checks the version against the payload's, which is the one that counts.
+    #[track_caller]
+    pub const fn version(&mut self, version: u32) {
+        assert_event_version(version);
+        if let Some(lineage) = self.facts.lineage
+            && lineage.version != version
+        {
+            Sentence::new()
+                .text("this handler's payload has `version = ")
+                .number(lineage.version)
+                .text("`: write the same here, or take the payload of version ")
+                .number(version)
+                .panic();
+        }
+    }
+
+    /// Asks for the topic's tombstones.
+    pub const fn tombstones(&mut self) {
+        self.facts.tombstones = true;
+    }
+
+    /// Ends with the function that calls the handler.
+    #[track_caller]
+    pub const fn finish(self, start: Start<H::State>) -> Declared<H> {
+        let check = self
+            .check
+            .expect("a handler takes the event that it handles: add the argument `event: Event<T>`");
+        Declared { facts: self.facts, check, start }
+    }
+
+    /// Makes an argument of type `A`, for one call.
+    pub fn take<'a, 'c, A: Argument<'a, 'c, H, K>>(
+        supply: &mut Supply<'a, 'c, '_, H::State>,
+    ) -> HandlerResult<A> {
+        A::take(supply)
+    }
+
+    /// Boxes the future of a handler that returns `R`.
+    pub fn start<'a, R: Returned + 'a>(handler: impl Future<Output = R> + Send + 'a) -> Started<'a> {
+        Ok(handler.map(R::into_result).boxed())
+    }
+}
+
+const fn same(mut a: &[u8], mut b: &[u8]) -> bool {
+    while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
+        && *x == *y
+    {
+        (a, b) = (a_rest, b_rest);
+    }
+    a.is_empty() && b.is_empty()
+}
+
+#[track_caller]
+const fn agree(argument: &str, written: &str, own: &str) {
+    if !same(written.as_bytes(), own.as_bytes()) {
+        Sentence::new()
+            .text("this handler's payload has `")
+            .text(argument)
+            .text(" = \"")
+            .text(own)
+            .text("\"`: write the same here, or take another payload")
+            .panic();
+    }
+}
+
+impl<H: HandlerSet> Declared<H> {
+    pub(super) fn route(&self) -> Route<H::State> {
+        let Facts { name, at, topic, event_type, lineage, tombstones, takes_transaction } = self.facts;
+        let selector = match (event_type, lineage) {
+            (_, Some(lineage)) => {
+                Selector::Version(lineage.event_type.into(), lineage.version, Some(lineage))
+            }
+            (Some(event_type), None) => Selector::AnyVersion(event_type.into()),
+            (None, None) if tombstones => Selector::Tombstones,
+            (None, None) => Selector::AnyType,
+        };
+        let start = self.start;
+        Route {
+            about: About {
+                topic: topic.into(),
+                selector,
+                name: name.into(),
+                at,
+                takes_transaction,
+                check: self.check,
+            },
+            start: Arc::new(move |call, state| start(Supply { call, state })),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The wiring mistakes that the compiler cannot see.
+
+use std::panic::Location;
+
+use super::{Route, handlers::Ignore, route::place};
+
+/// Each as the rest of a sentence about the group. `routes` are sorted, and the set was made `at`.
+pub(super) fn find(routes: &[Route], ignores: &[Ignore], at: &Location<'_>) -> Vec<String> {
+    let mut mistakes = Vec::new();
+    if routes.is_empty() {
+        mistakes.push(format!(
+            "has no handlers: its set, made at {}, is empty. A handler joins the set of its own module, unless it names one with `set = ..`",
+            place(at)
+        ));
+    }
+    for route in routes {
+        let (topic, selector) = (route.topic(), route.selector());
+        if let Err(rule) = selector.check(topic) {
+            mistakes.push(format!("cannot route {selector} on topic {topic:?} to {route}: {rule}"));
+        }
+    }
+    let same_route =
+        |a: &Route, b: &Route| a.topic() == b.topic() && a.selector().rank() == b.selector().rank();
+    for rivals in routes.chunk_by(same_route) {
+        if let [first, _, ..] = rivals {
+            let names = Vec::from_iter(rivals.iter().map(Route::to_string)).join(" and ");
+            let (count, topic, selector) = (rivals.len(), first.topic(), first.selector());
+            mistakes.push(format!(
+                "has {count} handlers for {selector} on topic {topic:?}: {names}. Keep one, or give each a group of its own"
+            ));
+        }
+    }
+    for Ignore { topic, selector, at } in ignores {
+        let ignoring = format!("{selector} on topic {topic:?} at {}", place(at));
+        if let Err(rule) = selector.check(topic) {
+            mistakes.push(format!("cannot ignore {ignoring}: {rule}"));
+        }
+        let contradicts = |route: &&Route| match selector.event_type() {
+            Some(event_type) => route.selector().event_type() == Some(event_type),
+            None => route.selector().rank() == selector.rank(),
+        };
+        for route in routes.iter().filter(|route| route.topic() == topic).filter(contradicts) {
+            mistakes.push(format!("ignores {ignoring}, but {route} handles it. Remove one of the two"));
+        }
+    }
+    mistakes
+}

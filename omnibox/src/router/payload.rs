@@ -1,0 +1,93 @@
+//! What a payload may be under each kind of route, and how it is decoded.
+
+use serde::de::DeserializeOwned;
+
+use crate::{DecodeError, EventSchema, Lineage, Tombstone, message::Message, schema::decode_json};
+
+/// Decodes a message and drops the result.
+pub(super) type Check = fn(&Message) -> Result<(), DecodeError>;
+
+/// How one payload type is read.
+pub struct Decoder<T> {
+    pub(super) decode: fn(&Message) -> Result<T, DecodeError>,
+    pub(super) check: Check,
+    pub(super) lineage: Option<&'static Lineage>,
+}
+
+/// A kind of route that can deliver a `T`.
+pub trait Delivers<T> {
+    /// How it reads one.
+    const DECODER: Decoder<T>;
+}
+
+/// `version = 2`.
+pub struct OneVersion;
+
+/// `version = any`.
+pub struct AnyVersion;
+
+/// `tombstones`.
+pub struct Tombstones;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an `EventSchema`, so it has no version to handle",
+    label = "the payload of a handler of one version must derive `EventSchema`",
+    note = "add `#[derive(EventSchema)]` to it, or write `version = any` to decode every version as it is"
+)]
+pub trait VersionedPayload: Sized {
+    const DECODER: Decoder<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: EventSchema> VersionedPayload for T {
+    const DECODER: Decoder<T> = Decoder {
+        decode: migrated,
+        check: |message| migrated::<T>(message).map(drop),
+        lineage: Some(T::LINEAGE),
+    };
+}
+
+impl<T: VersionedPayload> Delivers<T> for OneVersion {
+    const DECODER: Decoder<T> = T::DECODER;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be decoded from JSON",
+    label = "the payload must implement `serde::de::DeserializeOwned`",
+    note = "add `#[derive(Deserialize)]` to it, or take an `Event<serde_json::Value>`"
+)]
+pub trait JsonPayload: Sized {
+    const DECODER: Decoder<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned> JsonPayload for T {
+    const DECODER: Decoder<T> =
+        Decoder { decode: as_sent, check: |message| as_sent::<T>(message).map(drop), lineage: None };
+}
+
+impl<T: JsonPayload> Delivers<T> for AnyVersion {
+    const DECODER: Decoder<T> = T::DECODER;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a tombstone has no payload, so it cannot be decoded as `{Self}`",
+    label = "write `Event<omnibox::Tombstone>`"
+)]
+pub trait NoPayload: Default {}
+
+#[diagnostic::do_not_recommend]
+impl NoPayload for Tombstone {}
+
+impl<T: NoPayload> Delivers<T> for Tombstones {
+    const DECODER: Decoder<T> = Decoder { decode: |_| Ok(T::default()), check: |_| Ok(()), lineage: None };
+}
+
+fn migrated<T: EventSchema>(message: &Message) -> Result<T, DecodeError> {
+    // An unreadable version is never routed here. As version 0, which no event has, it would be refused.
+    T::decode(message.version.unwrap_or(0), message.payload())
+}
+
+fn as_sent<T: DeserializeOwned>(message: &Message) -> Result<T, DecodeError> {
+    decode_json(&message.event_type, message.version, message.payload())
+}
