@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{PatType, ext::IdentExt, spanned::Spanned};
+use syn::{ext::IdentExt, spanned::Spanned};
 
 use super::{
     function::Function,
@@ -18,8 +18,7 @@ use crate::library;
 pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     let omnibox = library::path();
     let Function { name, arguments, output } = function;
-    let [declaration, supply, handler] =
-        ["declaration", "supply", "handler"].map(|local| Ident::new(local, Span::mixed_site()));
+    let [declaration, supply] = ["declaration", "supply"].map(|local| Ident::new(local, Span::mixed_site()));
 
     let set = route
         .set
@@ -34,22 +33,18 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     let claim = quote_spanned!(name.span()=> const #claim: () = (););
     let path = format!("::{}", name.unraw());
 
-    let declare_arguments = arguments.iter().map(|argument| {
-        let (cfg, ty) = (cfg(argument), &argument.ty);
-        quote_spanned!(ty.span()=> #cfg __Declaration::argument::<#ty>(&mut #declaration);)
-    });
-    let take_arguments = arguments.iter().map(|argument| {
-        let (cfg, ty) = (cfg(argument), &argument.ty);
-        quote!(#cfg __Declaration::take::<#ty>(&mut #supply)?)
+    let declare_arguments = arguments.iter().map(|ty| {
+        // A call spans from its first token to its last, and so covers the whole type.
+        let last = ty.to_token_stream().into_iter().last().map_or(ty.span(), |token| token.span());
+        let parentheses = quote_spanned!(last=> (&mut #declaration));
+        quote_spanned!(ty.span()=> __Declaration::argument::<#ty> #parentheses;)
     });
     let declare_route = declare_route(route, &declaration);
-    // Calling it through a variable also tells clippy that a handler with no `await` must still be async.
-    let callee = Ident::new("handler", Span::mixed_site().located_at(name.span()));
-    let start = quote_spanned!(name.span()=> __Declaration::start::<#output>(#callee(#(#take_arguments),*)));
-    let finish = quote_spanned!(name.span()=> __Declaration::finish(#declaration, |mut #supply| {
-        let #handler = #name;
-        #start
-    }));
+    let start = format_ident!("start{}", arguments.len());
+    let future = quote_spanned!(name.span()=> _);
+    // With the name's span on this callee, clippy would take the handler as called, and its `async` as unused.
+    let start = quote!(__Declaration::#start::<#(#arguments,)* #output, #future>(#supply, #name));
+    let finish = quote_spanned!(name.span()=> __Declaration::finish(#declaration, |#supply| #start));
 
     quote! {
         const _: () = {
@@ -105,10 +100,4 @@ fn claim(route: &Route, at: Span) -> Ident {
     parts.hash(&mut hash);
     let readable = parts.join("_").replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
     format_ident!("keep_one_handler_for_{readable}_{:08x}", hash.finish() as u32, span = at)
-}
-
-/// An argument that is compiled out must vanish from the call too.
-fn cfg(argument: &PatType) -> TokenStream {
-    let conditions = argument.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
-    quote!(#(#conditions)*)
 }

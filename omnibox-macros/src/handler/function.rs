@@ -3,14 +3,17 @@
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{
-    Attribute, Error, FnArg, Ident, PatType, Result, ReturnType, Safety, Signature, Type, Visibility,
+    Attribute, Error, FnArg, Ident, Result, ReturnType, Safety, Signature, Type, Visibility,
     parse::{Parse, ParseStream},
 };
 
+/// One of each kind. The library has a function for each number up to this.
+const MOST_ARGUMENTS: usize = 4;
+
 pub(super) struct Function {
     pub name: Ident,
-    pub arguments: Vec<PatType>,
-    pub output: Box<Type>,
+    pub arguments: Vec<Type>,
+    pub output: Type,
 }
 
 impl Parse for Function {
@@ -36,10 +39,11 @@ impl Function {
     fn check(signature: Signature) -> Result<Self> {
         const GENERIC: &str = "a handler cannot be generic, since omnibox calls it: name each type, and write `'_` for a lifetime";
 
-        if let Some(receiver) = signature.receiver() {
-            let advice = "a handler cannot take `self`: make it a free function, and take what it needs as `State(app): State<App>`";
-            return Err(Error::new_spanned(receiver, advice));
+        if let Some(extra) = signature.inputs.iter().nth(MOST_ARGUMENTS) {
+            let advice = "a handler takes at most its event, the transaction, `State<S>` and `Outbox`: put anything else in the state";
+            return Err(Error::new_spanned(extra, advice));
         }
+        let arguments = signature.inputs.into_iter().map(argument).collect::<Result<Vec<_>>>()?;
         if signature.asyncness.is_none() {
             return Err(Error::new_spanned(signature.fn_token, "a handler must be async: write `async fn`"));
         }
@@ -56,29 +60,36 @@ impl Function {
             let advice = "a handler says whether it succeeded: add `-> omnibox::HandlerResult`";
             return Err(Error::new(signature.ident.span(), advice));
         };
-        let typed = signature.inputs.into_iter().filter_map(|argument| match argument {
-            FnArg::Typed(argument) => Some(argument),
-            FnArg::Receiver(_) => None,
-        });
-        let arguments = Vec::from_iter(typed);
-        for ty in arguments.iter().map(|argument| &argument.ty).chain([&output]) {
+        for ty in arguments.iter().chain([&*output]) {
             if let Some(word) = find_word(ty.to_token_stream(), "impl") {
                 return Err(Error::new(word.span(), GENERIC));
             }
         }
-        for argument in &arguments {
-            if let Type::Reference(reference) = &*argument.ty
-                && reference.mutability.is_some()
-                && let Some(word) = find_word(reference.to_token_stream(), "static")
-            {
-                return Err(Error::new(
-                    word.span(),
-                    "the transaction is only lent to a handler: write `'_` for `'static`",
-                ));
-            }
-        }
-        Ok(Self { name: signature.ident, arguments, output })
+        Ok(Self { name: signature.ident, arguments, output: *output })
     }
+}
+
+fn argument(argument: FnArg) -> Result<Type> {
+    let FnArg::Typed(argument) = argument else {
+        let advice = "a handler cannot take `self`: make it a free function, and take what it needs as `State(app): State<App>`";
+        return Err(Error::new_spanned(argument, advice));
+    };
+    if let Some(condition) = argument.attrs.iter().find(|attribute| attribute.path().is_ident("cfg")) {
+        return Err(Error::new_spanned(
+            condition,
+            "`cfg` cannot gate a handler's argument: gate the whole handler",
+        ));
+    }
+    if let Type::Reference(reference) = &*argument.ty
+        && reference.mutability.is_some()
+        && let Some(word) = find_word(reference.to_token_stream(), "static")
+    {
+        return Err(Error::new(
+            word.span(),
+            "the transaction is only lent to a handler: write `'_` for `'static`",
+        ));
+    }
+    Ok(*argument.ty)
 }
 
 fn find_word(tokens: TokenStream, word: &str) -> Option<Ident> {

@@ -8,6 +8,39 @@ pub(crate) use call::Call;
 pub(crate) use error::Severity;
 pub use error::{Failure, HandlerError, HandlerResult};
 pub use event::{Event, Tombstone};
+/// Makes an async function the handler of one route.
+///
+/// The function stays as it is, and joins the set that [`handlers!`](crate::handlers) declares in its module.
+///
+/// | Beside `topic = "orders"` | The handler takes |
+/// |---|---|
+/// | `event_type = "order.placed", version = 2` | That version, and those that migrate to it. The payload is the [`EventSchema`](crate::EventSchema) that says the same. |
+/// | `event_type = "order.placed", version = any` | The type's other versions, unmigrated, as any `DeserializeOwned`. |
+/// | `event_type = any, version = any` | The topic's other types, in the same way. |
+/// | `tombstones` | Records without a value, as [`Tombstone`]. |
+///
+/// With `set = Billing`, it joins a named set instead.
+///
+/// Its arguments, in any order, are an [`Event`] and, as it chooses, `&mut Transaction<'_, _>` (or `&mut` the
+/// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`], or a `Result<(), E>` whose
+/// error converts to [`HandlerError`].
+///
+/// ```
+/// use omnibox::{Event, HandlerResult, event_handler};
+/// # #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema, omnibox::EventSchema)]
+/// # #[event(topic = "orders", event_type = "order.placed", version = 1)]
+/// # struct OrderPlaced { cents: i64 }
+///
+/// omnibox::handlers!(database = sqlx::Postgres);
+///
+/// #[event_handler(topic = "orders", event_type = "order.placed", version = 1)]
+/// async fn bill(order: Event<OrderPlaced>, tx: &mut sqlx::PgTransaction<'_>) -> HandlerResult {
+///     sqlx::query("INSERT INTO invoices (cents) VALUES ($1)").bind(order.cents).execute(&mut **tx).await?;
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+pub use omnibox_macros::event_handler;
 
 use crate::Outbox;
 

@@ -65,13 +65,13 @@ impl<H: HandlerSet, K> Argument<'_, '_, H, K> for Outbox {
     note = "change this argument, or the set's line: `omnibox::handlers!(state = {Self}, ..)`"
 )]
 pub trait IsState<S> {
-    fn clone_of(state: &S) -> Self;
+    fn same(state: S) -> Self;
 }
 
 #[diagnostic::do_not_recommend]
-impl<S: Clone> IsState<S> for S {
-    fn clone_of(state: &S) -> S {
-        state.clone()
+impl<S> IsState<S> for S {
+    fn same(state: S) -> S {
+        state
     }
 }
 
@@ -79,7 +79,7 @@ impl<H: HandlerSet, K, S: IsState<H::State>> Argument<'_, '_, H, K> for State<S>
     const ROLE: Role = Role(Takes::Other);
 
     fn take(supply: &mut Supply<'_, '_, '_, H::State>) -> HandlerResult<Self> {
-        Ok(State(S::clone_of(supply.state)))
+        Ok(State(S::same(supply.state.clone())))
     }
 }
 

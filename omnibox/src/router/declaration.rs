@@ -16,11 +16,11 @@ use super::{
     sentence::Sentence,
 };
 use crate::{
-    HandlerResult, Lineage,
+    Lineage,
     schema::derived::{assert_event_topic, assert_event_type, assert_event_version},
 };
 
-type Start<S> = for<'a, 'c> fn(Supply<'a, 'c, '_, S>) -> Started<'a>;
+type Start<S> = for<'a, 'c> fn(&mut Supply<'a, 'c, '_, S>) -> Started<'a>;
 
 /// A handler of the set `H`, on a route of the kind `K`, while it is being described. Arguments come first.
 pub struct Declaration<H, K> {
@@ -132,18 +132,24 @@ impl<H: HandlerSet, K> Declaration<H, K> {
             .expect("a handler takes the event that it handles: add the argument `event: Event<T>`");
         Declared { facts: self.facts, check, start }
     }
+}
 
-    /// Makes an argument of type `A`, for one call.
-    pub fn take<'a, 'c, A: Argument<'a, 'c, H, K>>(
-        supply: &mut Supply<'a, 'c, '_, H::State>,
-    ) -> HandlerResult<A> {
-        A::take(supply)
-    }
+/// One function for each number of arguments. Written out in the user's crate, this body would be checked again
+/// for every handler.
+macro_rules! starters {
+    ($($start:ident($($A:ident),*))*) => {$(
+        /// Makes the arguments, calls the handler and boxes its future.
+        pub fn $start<'a, 'c, $($A: Argument<'a, 'c, H, K>,)* R: Returned + 'a, F: Future<Output = R> + Send + 'a>(
+            _supply: &mut Supply<'a, 'c, '_, H::State>,
+            handler: fn($($A),*) -> F,
+        ) -> Started<'a> {
+            Ok(handler($($A::take(_supply)?),*).map(R::into_result).boxed())
+        }
+    )*};
+}
 
-    /// Boxes the future of a handler that returns `R`.
-    pub fn start<'a, R: Returned + 'a>(handler: impl Future<Output = R> + Send + 'a) -> Started<'a> {
-        Ok(handler.map(R::into_result).boxed())
-    }
+impl<H: HandlerSet, K> Declaration<H, K> {
+    starters!(start0() start1(A) start2(A, B) start3(A, B, C) start4(A, B, C, D));
 }
 
 const fn same(mut a: &[u8], mut b: &[u8]) -> bool {
@@ -189,7 +195,7 @@ impl<H: HandlerSet> Declared<H> {
                 takes_transaction,
                 check: self.check,
             },
-            start: Arc::new(move |call, state| start(Supply { call, state })),
+            start: Arc::new(move |call, state| start(&mut Supply { call, state })),
         }
     }
 }

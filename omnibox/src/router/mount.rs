@@ -52,8 +52,11 @@ macro_rules! __mount_handlers {
         $crate::__mount_handlers! { $name [()] [$database] }
     };
     ([] [$state:ty] [$database:ty]) => {
+        $crate::__mount_handlers! { [HandlersOfThisModule] [$state] [$database] }
+
         // A handler whose module lacks the line reports that it cannot find this name.
-        $crate::__mount_handlers! { [add_the_omnibox_handlers_macro_to_this_module] [$state] [$database] }
+        #[allow(non_camel_case_types)]
+        type add_the_omnibox_handlers_macro_to_this_module = HandlersOfThisModule;
 
         /// The event handlers of this module.
         #[allow(private_interfaces, unreachable_pub)]
@@ -63,7 +66,6 @@ macro_rules! __mount_handlers {
     };
     ([$vis:vis $name:ident] [$state:ty] [$database:ty]) => {
         /// A set of event handlers.
-        #[allow(non_camel_case_types)]
         $vis struct $name {
             #[doc(hidden)]
             $vis declared: &'static $crate::__private::Declared<Self>,

@@ -60,7 +60,7 @@ fn what_is_compiled_out_claims_no_route() {
     async fn gated_below(_: Event<Missing>) -> HandlerResult {}
 
     #[cfg_attr(test, event_handler(topic = "a", event_type = "counted", version = 1))]
-    async fn kept(#[cfg(not(test))] _: Missing, #[cfg(test)] _: Event<Counted>) -> HandlerResult {
+    async fn kept(_: Event<Counted>) -> HandlerResult {
         Ok(())
     }
 

@@ -1,0 +1,5 @@
+include!("../orders.rs");
+
+omnibox::handlers!(state = App);
+
+fn main() {}

@@ -1,0 +1,8 @@
+include!("../orders.rs");
+
+omnibox::handlers!(state = App, database = sqlx::Postgres);
+
+#[event_handler(topic = "orders", event_type = "order.placed", version = 1)]
+struct Bill;
+
+fn main() {}
