@@ -1,4 +1,7 @@
-//! Every integration test, linked once.
+//! Every integration test, linked once. Run them with `scripts/test`, which provides PostgreSQL.
 
+mod conformance;
 mod evolution;
+mod postgres;
+mod support;
 mod wiring;

@@ -78,17 +78,15 @@ impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
 /// The error and its causes on one line.
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut said = String::new();
-        for cause in self.causes() {
-            let text = cause.to_string();
-            // Many errors already print their source.
-            if !said.contains(&text) {
-                write!(f, "{}{text}", if said.is_empty() { "" } else { ": " })?;
-                said = text;
-            }
-        }
-        Ok(())
+        f.write_str(&one_line(self.causes()))
     }
+}
+
+pub(crate) fn one_line<'a>(causes: impl Iterator<Item = &'a (dyn Error + 'static)>) -> String {
+    let mut texts: Vec<String> = causes.map(ToString::to_string).collect();
+    // Many errors already print their source.
+    texts.dedup_by(|cause, outer| outer.ends_with(cause.as_str()));
+    texts.join(": ")
 }
 
 impl fmt::Debug for HandlerError {

@@ -5,8 +5,8 @@ mod error;
 mod event;
 
 pub(crate) use call::Call;
-pub(crate) use error::Severity;
 pub use error::{Failure, HandlerError, HandlerResult};
+pub(crate) use error::{Severity, one_line};
 pub use event::{Event, Tombstone};
 /// Makes an async function the handler of one route.
 ///

@@ -8,4 +8,4 @@ mod wire;
 pub use headers::Headers;
 pub(crate) use identity::Lane;
 pub(crate) use record::{Origin, Record};
-pub(crate) use wire::{Envelope, Kind, Message, is_reserved_header};
+pub(crate) use wire::{Envelope, Kind, Message, Registration, is_reserved_header};

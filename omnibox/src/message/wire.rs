@@ -72,6 +72,14 @@ pub(crate) enum Kind<'a> {
     Tombstone,
 }
 
+/// Something on a topic that a binary has a handler for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Registration {
+    Type(String),
+    AnyType,
+    Tombstones,
+}
+
 /// A record, and the identity read from it. Reading never fails: any record can be stored.
 pub(crate) struct Message {
     pub record: Record,

@@ -1,5 +1,116 @@
 //! Publishing inside the caller's transaction.
 
-/// Publishes events inside the caller's transaction.
+mod draft;
+
+use sqlx::Transaction;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+pub use draft::{Draft, IntoDraft};
+
+use crate::{
+    Database, Result,
+    store::{self, Schema},
+};
+
+/// Rung by every publish, for the relays in this process. NOTIFY would slow every commit in the cluster.
+pub(crate) static PUBLISHED: Notify = Notify::const_new();
+
+/// Payload bytes in one statement, far below what PostgreSQL takes in one message.
+const STATEMENT_BYTES: usize = 16 << 20;
+
+/// Publishes events inside the caller's transaction: they leave if and only if it commits.
+///
+/// It holds no connection, and is cheap to clone.
 #[derive(Clone, Debug, Default)]
-pub struct Outbox;
+pub struct Outbox {
+    schema: Schema,
+}
+
+impl Outbox {
+    /// The outbox in the default schema, `omnibox`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The outbox in another schema.
+    ///
+    /// # Errors
+    /// [`Error::Setup`](crate::Error::Setup) unless the name is a plain lower-case identifier.
+    pub fn in_schema(schema: &str) -> Result<Self> {
+        Schema::new(schema).map(Self::of)
+    }
+
+    pub(crate) fn of(schema: Schema) -> Self {
+        Self { schema }
+    }
+
+    /// Publishes one event, given as `&event` or as a [`Draft`], and returns its id.
+    ///
+    /// # Errors
+    /// [`Error::InvalidEvent`](crate::Error::InvalidEvent) comes before any SQL runs, and leaves the
+    /// transaction usable.
+    pub fn publish<'a, DB: Database>(
+        &'a self,
+        tx: &'a mut impl InTransaction<DB>,
+        event: impl IntoDraft,
+    ) -> impl Future<Output = Result<Uuid>> + Send + 'a {
+        let (connection, draft) = (tx.connection(), event.into_draft());
+        async move {
+            let draft = draft?;
+            self.append::<DB>(connection, std::slice::from_ref(&draft)).await?;
+            Ok(draft.event_id())
+        }
+    }
+
+    /// Publishes events in order, and returns their ids.
+    ///
+    /// # Errors
+    /// If one is invalid, none is published, and the transaction stays usable.
+    pub fn publish_all<'a, DB: Database>(
+        &'a self,
+        tx: &'a mut impl InTransaction<DB>,
+        events: impl IntoIterator<Item: IntoDraft>,
+    ) -> impl Future<Output = Result<Vec<Uuid>>> + Send + 'a {
+        let connection = tx.connection();
+        let drafts: Result<Vec<Draft>> = events.into_iter().map(IntoDraft::into_draft).collect();
+        async move {
+            let drafts = drafts?;
+            self.append::<DB>(connection, &drafts).await?;
+            Ok(drafts.iter().map(Draft::event_id).collect())
+        }
+    }
+
+    async fn append<DB: Database>(&self, connection: &mut DB::Connection, drafts: &[Draft]) -> Result<()> {
+        let events = drafts.iter().map(Draft::validated).collect::<Result<Vec<_>>>()?;
+        let largest = drafts.iter().map(Draft::size).max().unwrap_or(1);
+        for chunk in events.chunks(STATEMENT_BYTES / largest) {
+            store::append::<DB>(connection, &self.schema, chunk).await?;
+        }
+        PUBLISHED.notify_waiters();
+        Ok(())
+    }
+}
+
+/// An open sqlx transaction. A pool or a bare connection is not one: the event would leave even if the
+/// change that it reports failed.
+#[diagnostic::on_unimplemented(
+    message = "an event is published inside a transaction, and `{Self}` is not one",
+    label = "pass `&mut tx` here",
+    note = "begin with `let mut tx = pool.begin().await?`, make your change, publish, then `tx.commit().await?`"
+)]
+pub trait InTransaction<DB: Database>: sealed::Sealed<DB> {}
+
+mod sealed {
+    pub trait Sealed<DB: sqlx::Database> {
+        fn connection(&mut self) -> &mut DB::Connection;
+    }
+}
+
+impl<DB: Database> InTransaction<DB> for Transaction<'_, DB> {}
+
+impl<DB: Database> sealed::Sealed<DB> for Transaction<'_, DB> {
+    fn connection(&mut self) -> &mut DB::Connection {
+        self
+    }
+}

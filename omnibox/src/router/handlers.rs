@@ -113,7 +113,8 @@ impl<S: Clone + Send + Sync + 'static, DB: Database> Handlers<S, DB> {
 
     /// Skips every event type on `topic` that has no handler, and its tombstones if they have none.
     ///
-    /// An unknown version of a type that has handlers is not skipped: it waits for a binary that knows it.
+    /// What another binary of the group handles is not skipped, nor is an unknown version of a type that has
+    /// handlers: those wait for a binary that knows them.
     #[track_caller]
     pub fn ignore_rest(self, topic: impl Into<String>) -> Self {
         self.ignoring(topic.into(), Selector::AnyType)
@@ -136,14 +137,7 @@ impl<S: Clone + Send + Sync + 'static, DB: Database> Handlers<S, DB> {
 
     /// The table for `group`, or every mistake in it.
     pub(crate) fn into_router(self, group: &str, state: S) -> Result<Router, Vec<String>> {
-        let Handlers { mut routes, ignores, at, .. } = self.with_state(state);
-        routes.sort_by(|a, b| a.order().cmp(&b.order()));
-        let mistakes = mistakes::find(&routes, &ignores, at);
-        if mistakes.is_empty() {
-            Ok(Router::new(routes, ignores))
-        } else {
-            Err(mistakes.iter().map(|mistake| format!("group {group:?} {mistake}")).collect())
-        }
+        self.with_state(state).router(group)
     }
 
     #[track_caller]
@@ -154,6 +148,17 @@ impl<S: Clone + Send + Sync + 'static, DB: Database> Handlers<S, DB> {
 }
 
 impl<S, DB> Handlers<S, DB> {
+    /// Like [`Self::into_router`], for looking routes up without a state to run them with.
+    pub(crate) fn router(&self, group: &str) -> Result<Router<S>, Vec<String>> {
+        let routes: Vec<_> = self.routes().cloned().collect();
+        let mistakes = mistakes::find(&routes, &self.ignores, self.at);
+        if mistakes.is_empty() {
+            Ok(Router::new(routes, self.ignores.clone()))
+        } else {
+            Err(mistakes.iter().map(|mistake| format!("group {group:?} {mistake}")).collect())
+        }
+    }
+
     /// In the same order in every build.
     pub(crate) fn routes(&self) -> impl Iterator<Item = &Route<S>> {
         let mut routes = Vec::from_iter(&self.routes);

@@ -5,7 +5,7 @@ use std::panic::Location;
 use super::{Route, handlers::Ignore, route::place};
 
 /// Each as the rest of a sentence about the group. `routes` are sorted, and the set was made `at`.
-pub(super) fn find(routes: &[Route], ignores: &[Ignore], at: &Location<'_>) -> Vec<String> {
+pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>) -> Vec<String> {
     let mut mistakes = Vec::new();
     if routes.is_empty() {
         mistakes.push(format!(
@@ -20,7 +20,7 @@ pub(super) fn find(routes: &[Route], ignores: &[Ignore], at: &Location<'_>) -> V
         }
     }
     let same_route =
-        |a: &Route, b: &Route| a.topic() == b.topic() && a.selector().rank() == b.selector().rank();
+        |a: &Route<S>, b: &Route<S>| a.topic() == b.topic() && a.selector().rank() == b.selector().rank();
     for rivals in routes.chunk_by(same_route) {
         if let [first, _, ..] = rivals {
             let names = Vec::from_iter(rivals.iter().map(Route::to_string)).join(" and ");
@@ -35,7 +35,7 @@ pub(super) fn find(routes: &[Route], ignores: &[Ignore], at: &Location<'_>) -> V
         if let Err(rule) = selector.check(topic) {
             mistakes.push(format!("cannot ignore {ignoring}: {rule}"));
         }
-        let contradicts = |route: &&Route| match selector.event_type() {
+        let contradicts = |route: &&Route<S>| match selector.event_type() {
             Some(event_type) => route.selector().event_type() == Some(event_type),
             None => route.selector().rank() == selector.rank(),
         };

@@ -20,4 +20,4 @@ mod tests;
 pub use handlers::Handlers;
 pub use on::On;
 pub(crate) use route::Route;
-pub(crate) use table::{Registration, Resolution, RouteId, Router};
+pub(crate) use table::{Resolution, RouteId, Router};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Route, handlers::Ignore, selector::Selector};
-use crate::message::Kind;
+use crate::message::{Kind, Registration};
 
 /// A route's place in its router.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,23 +13,18 @@ pub(crate) struct RouteId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Resolution {
     Handler(RouteId),
+    /// Its type is ignored by name.
     Ignored,
+    /// It is among the rest of its topic, which is ignored unless another binary of the group handles it.
+    IgnoredRest,
     /// Its type has handlers, but none for its version.
     UnknownVersion,
     UnknownType,
 }
 
-/// Something on a topic that a binary has a handler for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Registration {
-    Type(String),
-    AnyType,
-    Tombstones,
-}
-
-/// The checked routes of one group, with their state.
-pub(crate) struct Router {
-    routes: Vec<Route>,
+/// The checked routes of one group. Only those that need no more state, `S = ()`, can run.
+pub(crate) struct Router<S = ()> {
+    routes: Vec<Route<S>>,
     ignores: Vec<Ignore>,
     topics: BTreeMap<String, Topic>,
 }
@@ -48,9 +43,9 @@ struct EventType {
     rest: Option<Resolution>,
 }
 
-impl Router {
+impl<S> Router<S> {
     /// `routes` are sorted, and free of mistakes.
-    pub(super) fn new(routes: Vec<Route>, ignores: Vec<Ignore>) -> Self {
+    pub(super) fn new(routes: Vec<Route<S>>, ignores: Vec<Ignore>) -> Self {
         let mut topics = BTreeMap::<String, Topic>::new();
         for (id, route) in routes.iter().enumerate() {
             let topic = topics.entry(route.topic().into()).or_default();
@@ -67,8 +62,8 @@ impl Router {
             if let Some(event_type) = ignore.selector.event_type() {
                 topic.event_type(event_type).rest = Some(Resolution::Ignored);
             } else {
-                topic.rest = Some(Resolution::Ignored);
-                topic.tombstones.get_or_insert(Resolution::Ignored);
+                topic.rest = Some(Resolution::IgnoredRest);
+                topic.tombstones.get_or_insert(Resolution::IgnoredRest);
             }
         }
         Self { routes, ignores, topics }
@@ -89,7 +84,7 @@ impl Router {
     }
 
     /// `id` comes from [`resolve`](Self::resolve) on this router.
-    pub(crate) fn route(&self, id: RouteId) -> &Route {
+    pub(crate) fn route(&self, id: RouteId) -> &Route<S> {
         &self.routes[id.0]
     }
 
@@ -100,7 +95,7 @@ impl Router {
 
     /// What has a handler, by topic, sorted.
     pub(crate) fn registrations(&self) -> Vec<(String, Registration)> {
-        let registration = |route: &Route| match route.selector() {
+        let registration = |route: &Route<S>| match route.selector() {
             Selector::Version(name, ..) | Selector::AnyVersion(name) => Registration::Type(name.to_string()),
             Selector::AnyType => Registration::AnyType,
             Selector::Tombstones => Registration::Tombstones,

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::{Connection, Sqlite, SqliteConnection, SqliteTransaction};
 
-use super::{Registration, Resolution, Router};
+use super::{Resolution, Router};
+use crate::message::Registration;
 use crate::{
     DecodeError, Event, EventSchema, HandlerResult, Handlers, Headers, On, Outbox, State, Tombstone,
     event_handler,
@@ -192,8 +193,8 @@ fn tombstones_go_only_to_a_handler_that_asks() {
 #[test]
 fn ignoring_the_rest_covers_types_and_tombstones_without_a_handler() {
     let (router, _) = table(handlers().ignore_rest("orders"));
-    assert_eq!(resolve(&router, "orders", event("viewed", 1)), "Ignored");
-    assert_eq!(resolve(&router, "orders", Kind::Tombstone), "Ignored");
+    assert_eq!(resolve(&router, "orders", event("viewed", 1)), "IgnoredRest");
+    assert_eq!(resolve(&router, "orders", Kind::Tombstone), "IgnoredRest");
     assert_eq!(resolve(&router, "orders", event("placed", 2)), "second");
 
     let (router, _) = table(handlers().ignore_rest("orders").handle(On::tombstones("orders"), nothing));

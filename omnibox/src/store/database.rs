@@ -17,9 +17,41 @@ pub trait Driver: sqlx::Database {
     fn transaction<'a, 'c>(tx: &'a mut AnyTransaction<'c>) -> Option<&'a mut Transaction<'c, Self>>;
 }
 
+/// Which SQL to speak.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "each variant is built only with its driver")]
+pub(super) enum Dialect {
+    Postgres,
+    Sqlite,
+}
+
+/// Matches one of the enums below, with the same code for each driver. That code can name the driver's
+/// dialect, and its variant of any other such enum as `same!(Enum)`.
+macro_rules! each_driver {
+    ($any:ident, $value:expr, |$inner:pat_param $(, $dialect:ident)?| $body:expr) => {
+        match $value {
+            #[cfg(feature = "postgres")]
+            $any::Postgres($inner) => {
+                #[allow(unused_macros)]
+                macro_rules! same { ($other:ident) => { $other::Postgres } }
+                $(let $dialect = $crate::store::database::Dialect::Postgres;)?
+                $body
+            }
+            #[cfg(feature = "sqlite")]
+            $any::Sqlite($inner) => {
+                #[allow(unused_macros)]
+                macro_rules! same { ($other:ident) => { $other::Sqlite } }
+                $(let $dialect = $crate::store::database::Dialect::Sqlite;)?
+                $body
+            }
+        }
+    };
+}
+pub(super) use each_driver;
+
 macro_rules! any_driver {
-    ($name:ident $(<$life:lifetime>)?: $postgres:ty, $sqlite:ty) => {
-        pub enum $name $(<$life>)? {
+    ($vis:vis $name:ident $(<$life:lifetime>)?: $postgres:ty, $sqlite:ty) => {
+        $vis enum $name $(<$life>)? {
             #[cfg(feature = "postgres")]
             Postgres($postgres),
             #[cfg(feature = "sqlite")]
@@ -28,10 +60,11 @@ macro_rules! any_driver {
     };
 }
 
-any_driver!(AnyPool: sqlx::PgPool, sqlx::SqlitePool);
-any_driver!(AnyPooled: PoolConnection<sqlx::Postgres>, PoolConnection<sqlx::Sqlite>);
-any_driver!(AnyConnection<'a>: &'a mut sqlx::PgConnection, &'a mut sqlx::SqliteConnection);
-any_driver!(AnyTransaction<'c>: Transaction<'c, sqlx::Postgres>, Transaction<'c, sqlx::Sqlite>);
+any_driver!(pub(super) AnyRow: sqlx::postgres::PgRow, sqlx::sqlite::SqliteRow);
+any_driver!(pub AnyPool: sqlx::PgPool, sqlx::SqlitePool);
+any_driver!(pub(super) AnyPooled: PoolConnection<sqlx::Postgres>, PoolConnection<sqlx::Sqlite>);
+any_driver!(pub AnyConnection<'a>: &'a mut sqlx::PgConnection, &'a mut sqlx::SqliteConnection);
+any_driver!(pub AnyTransaction<'c>: Transaction<'c, sqlx::Postgres>, Transaction<'c, sqlx::Sqlite>);
 
 macro_rules! driver {
     ($feature:literal, $driver:ident) => {

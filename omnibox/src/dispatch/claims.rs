@@ -1,0 +1,103 @@
+//! Finds stored messages that are due, and keeps other replicas off them while they run here.
+
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use super::{Dispatcher, Patience, describe, job::Stored};
+use crate::{
+    Result,
+    store::{Claim, Fate, Role, transact},
+};
+
+/// How soon we notice what another replica, or an operator, has made due.
+const IDLE_POLL: Duration = Duration::from_secs(1);
+/// Keeps a lane that is due, but locked by another replica, from being asked for in a tight loop.
+const BUSY_POLL: Duration = Duration::from_millis(2);
+
+impl Dispatcher {
+    pub(super) async fn claim_due(&self) -> Infallible {
+        let mut patience = Patience::new();
+        while !self.context.stop.is_cancelled() {
+            match self.claim_once().await {
+                Ok(next_due) => {
+                    patience = Patience::new();
+                    tokio::time::sleep(BUSY_POLL).await;
+                    let _ = tokio::time::timeout(next_due, self.look_again.notified()).await;
+                }
+                Err(error) => {
+                    _ = patience.wait("look for waiting messages", &error, &self.context.stop).await
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Returns how long there is no need to look again.
+    async fn claim_once(&self) -> Result<Duration> {
+        let Self { context, queue, .. } = self;
+        let room = || self.policy.concurrency.saturating_sub(self.claims.lock().len());
+        if room() == 0 {
+            return Ok(IDLE_POLL);
+        }
+        let mut next_due = IDLE_POLL;
+        let mut outlook = transact!(context.store, Read, |tx| tx.outlook(*queue).await?)?;
+        outlook.retain(|(needs, _)| self.knows(needs));
+        for (needs, due_in) in outlook {
+            next_due = next_due.min(due_in);
+            if !due_in.is_zero() || room() == 0 {
+                continue;
+            }
+            let claimed = transact!(context.store, Write, |tx| tx
+                .claim(*queue, &needs, room(), context.lease)
+                .await?)?;
+            for (claim, head, lapsed) in claimed {
+                self.claims.lock().insert(claim);
+                // Sending a record runs none of the user's code, so a relay has no suspects.
+                let suspect = self.policy.role == Role::Group && (lapsed || head.solo_runs > 0);
+                self.board.submit_stored(Stored {
+                    claim,
+                    head,
+                    claimed_at: Instant::now(),
+                    spent: false,
+                    suspect,
+                });
+            }
+        }
+        Ok(next_due)
+    }
+
+    pub(super) async fn renew_claims(&self) -> Infallible {
+        let Self { context, queue, .. } = self;
+        loop {
+            tokio::time::sleep(context.lease / 3).await;
+            let claims = self.held_claims();
+            if !claims.is_empty()
+                && let Err(error) =
+                    transact!(context.store, Write, |tx| tx.renew(*queue, &claims, context.lease).await?)
+            {
+                tracing::warn!(error = describe(&error), "could not renew the claims on waiting messages");
+            }
+        }
+    }
+
+    /// Lets another replica have our lanes at once, and with no suspicion on them.
+    pub(super) async fn release_claims(&self) {
+        for claim in self.held_claims() {
+            let now = Fate::Waiting(Duration::ZERO);
+            if let Err(error) =
+                transact!(self.context.store, Write, |tx| tx.release(self.queue, claim, &now).await?)
+            {
+                return tracing::warn!(
+                    error = describe(&error),
+                    "could not release the claims; they will lapse"
+                );
+            }
+        }
+    }
+
+    fn held_claims(&self) -> Vec<Claim> {
+        self.claims.lock().iter().copied().collect()
+    }
+}

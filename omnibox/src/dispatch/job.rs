@@ -1,0 +1,71 @@
+//! A message that is ready to run.
+
+use std::{sync::Arc, time::Instant};
+
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::{
+    message::Message,
+    store::{Claim, Head, StreamId},
+};
+
+/// What the source of a message wants to know, and can tell.
+pub(crate) trait Receipt: Send + Sync {
+    /// Held while the message runs, so that its partition is not handed over meanwhile.
+    fn begin(&self) -> TaskTrackerToken;
+    /// The message is no longer ours, and will be delivered again.
+    fn is_withdrawn(&self) -> bool;
+    /// The message is to be stored before it runs.
+    fn must_store(&self) -> bool;
+    /// The message has been handled or stored for good; `stored` if it was stored just now.
+    fn done(&self, stored: bool);
+}
+
+/// A message from the broker.
+pub(crate) struct Arrival {
+    pub message: Arc<Message>,
+    pub stream: StreamId,
+    pub receipt: Box<dyn Receipt>,
+    pub at: Instant,
+}
+
+/// The head of a claimed lane.
+pub(super) struct Stored {
+    pub claim: Claim,
+    pub head: Head,
+    pub claimed_at: Instant,
+    /// Its lane has had its turn, and should let others have one.
+    pub spent: bool,
+    /// A process ended while it had this message.
+    pub suspect: bool,
+}
+
+pub(super) enum Job {
+    Arrived(Arrival, #[expect(dead_code, reason = "held while the job runs")] TaskTrackerToken),
+    Stored(Stored),
+}
+
+impl Job {
+    pub(super) fn message(&self) -> &Arc<Message> {
+        match self {
+            Self::Arrived(arrival, _) => &arrival.message,
+            Self::Stored(stored) => &stored.head.message,
+        }
+    }
+
+    /// Attempts spent, and failures of any kind.
+    pub(super) fn history(&self) -> (i32, i32) {
+        match self {
+            Self::Arrived(..) => (0, 0),
+            Self::Stored(Stored { head, .. }) => (head.attempts, head.failures),
+        }
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        matches!(self, Self::Stored(Stored { suspect: true, .. }))
+    }
+
+    pub(super) fn is_withdrawn(&self) -> bool {
+        matches!(self, Self::Arrived(arrival, _) if arrival.receipt.is_withdrawn())
+    }
+}

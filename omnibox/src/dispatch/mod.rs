@@ -1,0 +1,147 @@
+//! The dispatching processor: runs messages, one at a time per key and keys side by side, and stores those
+//! that cannot finish now. A group feeds it from the broker; a relay uses it for what it could not send.
+
+mod attempt;
+mod board;
+mod claims;
+mod job;
+mod retry;
+mod stats;
+mod unknown;
+mod worker;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+pub(crate) use job::{Arrival, Receipt};
+use parking_lot::Mutex;
+pub use retry::Retry;
+pub(crate) use retry::{Patience, describe};
+pub use stats::Stats;
+use tokio::{
+    sync::{Notify, RwLock},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{board::Board, unknown::Registered};
+use crate::{
+    Error, HandlerResult, Outbox, Result,
+    handler::Call,
+    message::Kind,
+    router::{Resolution, RouteId, Router},
+    store::{Claim, QueueId, Role, Store},
+};
+
+/// What all the relays and groups of one service share.
+pub(crate) struct Context {
+    pub store: Store,
+    pub outbox: Outbox,
+    pub stop: CancellationToken,
+    /// How long a lease or a claim outlives a process that has stopped renewing it.
+    pub lease: Duration,
+    pub stats: Stats,
+    /// Shared by running handlers; taken whole by one that is suspected of killing the process.
+    pub company: RwLock<()>,
+}
+
+/// What runs a queue's messages.
+pub(crate) trait Target: Send + Sync {
+    fn resolve(&self, topic: &str, kind: Kind<'_>) -> Resolution;
+    fn takes_transaction(&self, route: RouteId) -> bool;
+    fn call<'a, 'c>(&'a self, route: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult>;
+}
+
+impl Target for Router {
+    fn resolve(&self, topic: &str, kind: Kind<'_>) -> Resolution {
+        self.resolve(topic, kind)
+    }
+
+    fn takes_transaction(&self, route: RouteId) -> bool {
+        self.route(route).takes_transaction()
+    }
+
+    fn call<'a, 'c>(&'a self, route: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
+        self.route(route).call(call)
+    }
+}
+
+/// How a queue runs its messages.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub role: Role,
+    pub name: Arc<str>,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub retry: Retry,
+}
+
+pub(crate) struct Dispatcher {
+    pub context: Arc<Context>,
+    pub queue: QueueId,
+    pub policy: Policy,
+    target: Box<dyn Target>,
+    board: Board,
+    /// The lanes of stored messages that this process has claimed.
+    claims: Mutex<HashSet<Claim>>,
+    /// Rung when there may be more to claim.
+    look_again: Notify,
+    registered: Registered,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        queue: QueueId,
+        policy: Policy,
+        target: impl Target + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            queue,
+            policy,
+            target: Box::new(target),
+            board: Board::default(),
+            claims: Mutex::default(),
+            look_again: Notify::new(),
+            registered: Registered::default(),
+        })
+    }
+
+    /// Queues a message from the broker behind the others of its key.
+    pub(crate) fn submit(&self, arrival: Arrival) {
+        self.board.submit(arrival);
+    }
+
+    /// Lets go of queued messages whose partition has been taken away.
+    pub(crate) fn sweep(&self) {
+        self.board.unpark();
+    }
+
+    /// Says that messages have been stored.
+    pub(crate) fn wake(&self) {
+        self.look_again.notify_one();
+    }
+
+    /// Runs until the service stops and the work in flight has finished.
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
+        let mut workers = JoinSet::new();
+        for _ in 0..self.policy.concurrency {
+            workers.spawn(tracing::Instrument::in_current_span(self.clone().work()));
+        }
+        tokio::select! {
+            finished = join_all(workers) => finished?,
+            (never, ..) = async { tokio::join!(self.claim_due(), self.renew_claims(), self.board.probe()) } => match never {},
+        }
+        self.release_claims().await;
+        Ok(())
+    }
+}
+
+/// Waits for tasks, and gives up on all of them if one panics.
+pub(crate) async fn join_all(mut tasks: JoinSet<()>) -> Result<()> {
+    while let Some(ended) = tasks.join_next().await {
+        ended.map_err(Error::task)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! When a failed message runs again, and when it is dead.
+
+use std::{error::Error, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    DecodeError, HandlerError,
+    handler::Severity,
+    store::{Fate, Standing},
+};
+
+/// The most bytes of an error's text that are kept.
+const MAX_ERROR: usize = 4096;
+/// A transient failure backs off no further than this, so that recovery is quick however long the outage.
+const MAX_TRANSIENT_DELAY: Duration = Duration::from_secs(15);
+const MAX_DELAY: Duration = Duration::from_hours(24 * 365);
+
+/// How often a failing message is tried, and how far apart.
+///
+/// The delay doubles from the first to the longest, and each is stretched at random by up to its own length.
+/// The default is 20 attempts, from half a second to ten minutes apart: more than an hour and a half in all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Retry {
+    attempts: u32,
+    first_delay: Duration,
+    longest_delay: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { attempts: 20, first_delay: Duration::from_millis(500), longest_delay: Duration::from_mins(10) }
+    }
+}
+
+impl Retry {
+    /// This many attempts, the first included, at the default delays.
+    pub fn attempts(attempts: u32) -> Self {
+        Self { attempts, ..Self::default() }
+    }
+
+    /// Sets the first delay and the longest.
+    pub fn delays(self, first: Duration, longest: Duration) -> Self {
+        Self { first_delay: first, longest_delay: longest, ..self }
+    }
+
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
+        if self.attempts == 0 {
+            return Some("needs at least one attempt");
+        }
+        let rising = [Duration::from_millis(1), self.first_delay, self.longest_delay, MAX_DELAY].is_sorted();
+        (!rising).then_some(
+            "needs retry delays from a millisecond to a year, the first no longer than the longest",
+        )
+    }
+
+    /// Where a message stands once it has failed again, after these attempts and failures.
+    pub(super) fn after(&self, (attempts, failures): (i32, i32), error: &HandlerError) -> Standing {
+        let failures = failures.saturating_add(1);
+        let attempts = attempts.saturating_add((error.severity() != Severity::Transient).into());
+        let fate = match error.severity() {
+            Severity::Transient => Fate::Waiting(self.delay(failures, MAX_TRANSIENT_DELAY)),
+            Severity::Counted if attempts.unsigned_abs() < self.attempts => {
+                Fate::Waiting(self.delay(attempts, MAX_DELAY))
+            }
+            Severity::Counted | Severity::Permanent => Fate::Dead,
+        };
+        let text = error.downcast_ref::<DecodeError>().map_or_else(|| error.to_string(), DecodeError::detail);
+        Standing { fate, attempts, failures, error: Some(storable(&text)) }
+    }
+
+    /// After the `nth` failure, from 1.
+    fn delay(&self, nth: i32, limit: Duration) -> Duration {
+        let longest = self.longest_delay.min(limit);
+        // Forty doublings take a millisecond past a year.
+        backoff(self.first_delay, longest).take(nth.clamp(1, 40) as usize).last().unwrap_or(longest)
+    }
+}
+
+fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(longest)
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+/// Text that any store takes and any log can bear.
+pub(super) fn storable(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(MAX_ERROR)];
+    kept.replace('\0', "\u{fffd}") + if kept.len() < text.len() { "…" } else { "" }
+}
+
+/// An error and its causes, for the log.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    crate::handler::one_line(anyhow::Chain::new(error))
+}
+
+/// Waits out an outage of the database or the broker, which no message is blamed for.
+pub(crate) struct Patience(ExponentialBackoff);
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self(backoff(Duration::from_millis(50), Duration::from_secs(1)))
+    }
+
+    /// Says why it waits. Returns whether to try again, which is so unless `stop` came first.
+    pub(crate) async fn wait(&mut self, to: &str, why: &crate::Error, stop: &CancellationToken) -> bool {
+        tracing::warn!(error = describe(why), "could not {to}; will try again");
+        self.pause(stop).await
+    }
+
+    pub(crate) async fn pause(&mut self, stop: &CancellationToken) -> bool {
+        stop.run_until_cancelled(tokio::time::sleep(self.0.next().unwrap_or_default())).await.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delays(error: &HandlerError, most: usize) -> (Vec<Duration>, Standing) {
+        let (mut delays, mut standing) = (Vec::new(), Standing::default());
+        while delays.len() < most {
+            standing = Retry::default().after((standing.attempts, standing.failures), error);
+            let Fate::Waiting(delay) = standing.fate else { break };
+            delays.push(delay);
+        }
+        (delays, standing)
+    }
+
+    #[test]
+    fn the_default_budget_spans_more_than_an_hour_with_jitter() {
+        let (first, standing) = delays(&"no".into(), usize::MAX);
+        assert_eq!((standing.fate, standing.attempts), (Fate::Dead, 20));
+        assert!(first.iter().sum::<Duration>() > Duration::from_mins(90));
+        assert_ne!(first, delays(&"no".into(), usize::MAX).0);
+    }
+
+    #[test]
+    fn transient_failures_spend_nothing_and_stay_frequent() {
+        let (delays, standing) = delays(&HandlerError::transient("out"), 1000);
+        assert_eq!((delays.len(), standing.attempts), (1000, 0));
+        assert!(delays.iter().all(|delay| *delay <= 2 * MAX_TRANSIENT_DELAY));
+    }
+
+    #[test]
+    fn error_text_is_cut_between_characters_and_loses_its_nuls() {
+        let text = storable(&format!("a\0b{}", "é".repeat(1 << 20)));
+        assert!(text.starts_with("a\u{fffd}bé") && text.ends_with("é…") && text.len() < MAX_ERROR + 8);
+    }
+}

@@ -1,0 +1,93 @@
+//! What becomes of a message that this binary has no handler for.
+
+use std::{collections::HashSet, time::Instant};
+
+use tokio::sync::Mutex;
+
+use super::{Dispatcher, retry::storable};
+use crate::{
+    Result,
+    message::{Kind, Message, Registration},
+    router::Resolution,
+    store::{Fate, Standing, transact},
+};
+
+type Routes = HashSet<(String, Registration)>;
+
+/// The routes of all the group's binaries, and when they were read.
+#[derive(Default)]
+pub(super) struct Registered(Mutex<Option<(Instant, Routes)>>);
+
+impl Dispatcher {
+    /// How to store a message that came at `came_at` and resolved to no handler. `None` is to skip it.
+    pub(super) async fn place_unknown(
+        &self,
+        message: &Message,
+        resolution: Resolution,
+        came_at: Instant,
+    ) -> Result<Option<(Fate, String)>> {
+        let topic = &message.record.topic;
+        let awaited =
+            resolution == Resolution::UnknownVersion || self.is_registered(message, came_at).await?;
+        let (fate, reason) = match message.kind() {
+            Kind::Tombstone if awaited => {
+                (Fate::Needs(topic.to_string()), "waits for a binary that handles tombstones".into())
+            }
+            Kind::Event { event_type, version: Some(version) } if awaited && is_nameable(event_type) => (
+                Fate::Needs(format!("{topic} {version} {event_type}")),
+                format!("waits for a binary that handles version {version} of {event_type:?}"),
+            ),
+            Kind::Event { version: None, .. } if awaited => {
+                (Fate::Dead, "its schema_version header names no version".into())
+            }
+            Kind::Event { event_type, .. } if resolution != Resolution::IgnoredRest => {
+                (Fate::Unhandled, format!("no binary of the group handles {event_type:?}"))
+            }
+            Kind::Event { .. } | Kind::Tombstone => return Ok(None),
+        };
+        Ok(Some((fate, storable(&reason))))
+    }
+
+    /// Whether this binary can move a lane on whose head waits with [`Fate::Needs`].
+    pub(super) fn knows(&self, needs: &str) -> bool {
+        let mut parts = needs.splitn(3, ' ');
+        let topic = parts.next().unwrap_or_default();
+        let kind = match parts.next().zip(parts.next()) {
+            Some((version, event_type)) => Kind::Event { event_type, version: version.parse().ok() },
+            None => Kind::Tombstone,
+        };
+        needs.is_empty()
+            || matches!(self.target.resolve(topic, kind), Resolution::Handler(_) | Resolution::Ignored)
+    }
+
+    /// Whether another binary of the group had a handler for this by the time it came.
+    async fn is_registered(&self, message: &Message, came_at: Instant) -> Result<bool> {
+        let mut known = self.registered.0.lock().await;
+        let (_, routes) = match known.take().filter(|(read_at, _)| *read_at > came_at) {
+            Some(fresh) => known.insert(fresh),
+            None => {
+                let read_at = Instant::now();
+                let routes = transact!(self.context.store, Read, |tx| tx.routes(self.queue).await?)?;
+                known.insert((read_at, routes.into_iter().collect()))
+            }
+        };
+        let has = |route| routes.contains(&(message.record.topic.to_string(), route));
+        Ok(match message.kind() {
+            Kind::Event { event_type, .. } => {
+                has(Registration::Type(event_type.into())) || has(Registration::AnyType)
+            }
+            Kind::Tombstone => has(Registration::Tombstones),
+        })
+    }
+}
+
+fn is_nameable(event_type: &str) -> bool {
+    crate::schema::names::check_event_type(event_type).is_ok()
+}
+
+impl Standing {
+    /// Stored for a reason that is no failure of a handler.
+    pub(super) fn untried((attempts, failures): (i32, i32), fate: Fate, reason: String) -> Self {
+        Self { fate, attempts, failures, error: Some(reason) }
+    }
+}

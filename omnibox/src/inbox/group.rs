@@ -1,0 +1,62 @@
+//! A consumer group's settings.
+
+use std::time::Duration;
+
+use crate::{Retry, dispatch::Policy, store::Role};
+
+/// A consumer group, and how it runs its handlers. A bare name stands for the defaults.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use omnibox::{Group, Retry};
+/// let billing = Group::new("billing").concurrency(64).timeout(Duration::from_secs(5)).retry(Retry::attempts(8));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Group(pub(crate) Policy);
+
+impl Group {
+    /// The name is the group's id on the broker. Each group handles each message once.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(Policy {
+            role: Role::Group,
+            name: name.into().into(),
+            concurrency: 16,
+            timeout: Duration::from_secs(30),
+            retry: Retry::default(),
+        })
+    }
+
+    /// How many handlers run at once in this process, each on another key. The default is 16.
+    ///
+    /// Those that take a transaction also share the pool, less a fifth of it (at least two connections),
+    /// which is left to the rest of the service.
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        self.0.concurrency = handlers;
+        self
+    }
+
+    /// How long a handler may run before it is dropped and an attempt is spent. The default is 30 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = timeout;
+        self
+    }
+
+    /// How often a failing message is tried, and how far apart.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.0.retry = retry;
+        self
+    }
+}
+
+impl From<&str> for Group {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Group {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}

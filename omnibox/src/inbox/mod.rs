@@ -1,0 +1,163 @@
+//! Feeds a group's dispatcher from the broker, and tells the broker how far the group has come.
+
+mod group;
+mod offsets;
+mod partition;
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use group::Group;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+};
+use tracing::Instrument as _;
+
+use self::partition::{Partition, save_offsets};
+use crate::{
+    Error, Result, Transport,
+    dispatch::{Arrival, Context, Dispatcher, join_all},
+    message::{Kind, Message, Registration},
+    router::{Resolution, Router},
+    store::{Role, StreamId, transact},
+    transport::{Delivery, Subscription},
+};
+
+/// What a group keeps in memory. When either is reached, the broker is asked for no more.
+const BUFFER_BYTES: usize = 32 << 20;
+const BUFFER_MESSAGES: usize = 10_000;
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for a broker that may be down. The group then notices by its session timeout.
+const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
+
+type TopicPartition = (Arc<str>, i32);
+
+pub(crate) struct Inbox {
+    dispatcher: Arc<Dispatcher>,
+    transport: Transport,
+    topics: Vec<String>,
+    streams: HashMap<String, StreamId>,
+    buffer: Arc<Semaphore>,
+    partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
+}
+
+impl Inbox {
+    /// Tells the group's other binaries what this one handles.
+    pub(crate) async fn register(
+        context: Arc<Context>,
+        transport: Transport,
+        group: Group,
+        router: Router,
+    ) -> Result<Self> {
+        let (policy, ours) = (group.0, router.registrations());
+        let (queue, streams, all) = transact!(context.store, Write, |tx| {
+            let queue = tx.register(Role::Group, &policy.name).await?;
+            tx.add_routes(queue, &ours).await?;
+            (queue, tx.streams(queue).await?, tx.routes(queue).await?)
+        })?;
+        router.log(&policy.name);
+        for (topic, route) in all.iter().filter(|route| !ours.contains(route)) {
+            let kind = match route {
+                Registration::Type(event_type) => Kind::Event { event_type, version: None },
+                Registration::AnyType => Kind::Event { event_type: "", version: None },
+                Registration::Tombstones => Kind::Tombstone,
+            };
+            if matches!(router.resolve(topic, kind), Resolution::UnknownType | Resolution::IgnoredRest) {
+                let group = &*policy.name;
+                tracing::warn!(
+                    group,
+                    topic,
+                    ?route,
+                    "only another binary of the group handles this; it will wait"
+                );
+            }
+        }
+        Ok(Self {
+            transport,
+            topics: router.topics(),
+            streams: streams.into_iter().collect(),
+            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            partitions: Mutex::default(),
+            dispatcher: Dispatcher::new(context, queue, policy, router),
+        })
+    }
+
+    pub(crate) async fn run(self) -> Result<()> {
+        let span = tracing::info_span!("group", name = &*self.dispatcher.policy.name);
+        async { tokio::try_join!(self.dispatcher.clone().run(), self.consume()).map(drop) }
+            .instrument(span)
+            .await
+    }
+
+    async fn consume(&self) -> Result<()> {
+        let Dispatcher { context, policy, .. } = &*self.dispatcher;
+        let handover = policy.timeout + context.lease;
+        let Subscription { mut deliveries, left } =
+            self.transport.0.subscribe(&policy.name, &self.topics, handover)?;
+        let mut handovers = JoinSet::new();
+        tokio::select! {
+            () = context.stop.cancelled() => {}
+            error = self.take_in(&mut deliveries, &mut handovers) => return Err(error),
+            never = self.save_progress() => match never {},
+        }
+        join_all(handovers).await?;
+        drop(deliveries);
+        let _ = tokio::time::timeout(LEAVE_DEADLINE, left).await;
+        Ok(())
+    }
+
+    async fn take_in(
+        &self,
+        deliveries: &mut mpsc::Receiver<Vec<Delivery>>,
+        handovers: &mut JoinSet<()>,
+    ) -> Error {
+        while let Some(batch) = deliveries.recv().await {
+            let at = Instant::now();
+            for delivery in batch {
+                let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
+                let weight = delivery.record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES);
+                let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
+                if let Some(receipt) = partition.receive(&delivery, room).await {
+                    let message = Message::read(delivery.record, delivery.origin);
+                    self.dispatcher.submit(Arrival { message, stream: partition.stream(), receipt, at });
+                }
+            }
+            if let Some(Err(ended)) = handovers.try_join_next() {
+                return Error::task(ended);
+            }
+        }
+        Error::Task("the broker's consumer has ended".into())
+    }
+
+    /// `None` if the partition has been taken away.
+    async fn partition_of(&self, delivery: &Delivery, handovers: &mut JoinSet<()>) -> Option<Arc<Partition>> {
+        let Delivery { assignment, origin, .. } = delivery;
+        let key = (assignment.topic.clone(), origin.partition);
+        let known = self.partitions.lock().get(&key).filter(|known| known.is_of(assignment)).cloned();
+        if known.is_some() {
+            return known;
+        }
+        let in_use = assignment.begin_use()?;
+        let stream = *self.streams.get(&*assignment.topic)?;
+        let partition =
+            Partition::take_over(self.dispatcher.clone(), assignment.clone(), stream, origin.partition)
+                .await?;
+        handovers.spawn(partition.clone().hand_over(in_use).in_current_span());
+        self.partitions.lock().insert(key, partition.clone());
+        Some(partition)
+    }
+
+    async fn save_progress(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SAVE_INTERVAL).await;
+            let partitions: Vec<_> = self.partitions.lock().values().cloned().collect();
+            save_offsets(&self.dispatcher.context.store, &partitions, false).await;
+        }
+    }
+}

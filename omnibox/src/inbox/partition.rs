@@ -1,0 +1,162 @@
+//! A partition while this process reads it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI32, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use uuid::Uuid;
+
+use super::offsets::Offsets;
+use crate::{
+    dispatch::{Dispatcher, Patience, Receipt, describe},
+    store::{Reader, Store, StreamId, transact},
+    transport::{Assignment, Delivery, InUse},
+};
+
+/// After an unclean exit, this many new records are stored before they run. That leaves a trace if one of
+/// them kills the process again. If the guilty one lies further on, the next start is that much closer.
+const SUSPECT_RECORDS: i32 = 128;
+
+pub(super) struct Partition {
+    dispatcher: Arc<Dispatcher>,
+    assignment: Arc<Assignment>,
+    reader: Reader,
+    offsets: Mutex<Offsets>,
+    saved: Mutex<Option<i64>>,
+    suspects_left: AtomicI32,
+    running: TaskTracker,
+}
+
+impl Partition {
+    /// `None` if it is revoked before the database answers.
+    pub(super) async fn take_over(
+        dispatcher: Arc<Dispatcher>,
+        assignment: Arc<Assignment>,
+        stream: StreamId,
+        partition: i32,
+    ) -> Option<Arc<Self>> {
+        let reader = Reader { stream, partition, id: Uuid::new_v4() };
+        let mut patience = Patience::new();
+        let handover = loop {
+            match transact!(dispatcher.context.store, Write, |tx| tx.take_over(reader).await?) {
+                Ok(handover) => break handover,
+                Err(error) => {
+                    patience.wait("take a partition over", &error, &assignment.revoked).await.then_some(())?
+                }
+            }
+        };
+        Some(Arc::new(Self {
+            dispatcher,
+            assignment,
+            reader,
+            offsets: Mutex::new(Offsets::starting_at(handover.next_offset)),
+            saved: Mutex::default(),
+            suspects_left: AtomicI32::new(if handover.unclean { SUSPECT_RECORDS } else { 0 }),
+            running: TaskTracker::new(),
+        }))
+    }
+
+    pub(super) fn is_of(&self, assignment: &Arc<Assignment>) -> bool {
+        Arc::ptr_eq(&self.assignment, assignment)
+    }
+
+    pub(super) fn stream(&self) -> StreamId {
+        self.reader.stream
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.assignment.revoked.is_cancelled() || self.dispatcher.context.stop.is_cancelled()
+    }
+
+    /// Notes a record, and first any that expired unread before it. `None` if the partition is no longer ours.
+    pub(super) async fn receive(
+        self: &Arc<Self>,
+        delivery: &Delivery,
+        room: OwnedSemaphorePermit,
+    ) -> Option<Box<dyn Receipt>> {
+        let (offset, expected) = (delivery.origin.offset, self.offsets.lock().expected());
+        let lost =
+            expected.zip(delivery.log_start).map(|(expected, log_start)| expected..log_start.min(offset));
+        if let Some(lost) = lost.filter(|lost| !lost.is_empty()) {
+            let (topic, partition) = (&*self.assignment.topic, self.reader.partition);
+            tracing::error!(topic, partition, offsets = ?lost, "the broker dropped records before this group read them");
+            let (store, mut patience) = (&self.dispatcher.context.store, Patience::new());
+            while let Err(error) =
+                transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?)
+            {
+                patience.wait("record lost offsets", &error, &self.assignment.revoked).await.then_some(())?;
+            }
+        }
+        if self.is_withdrawn() {
+            return None;
+        }
+        let ticket = self.offsets.lock().receive(offset);
+        Some(Box::new(Ticket { partition: self.clone(), ticket, _room: room }))
+    }
+
+    /// Once the partition is revoked or the service stops: waits for its running handlers, and lets it go.
+    pub(super) async fn hand_over(self: Arc<Self>, in_use: InUse) {
+        let context = &self.dispatcher.context;
+        context.stop.run_until_cancelled(self.assignment.revoked.cancelled()).await;
+        self.dispatcher.sweep();
+        self.running.close();
+        self.running.wait().await;
+        save_offsets(&context.store, std::slice::from_ref(&self), true).await;
+        drop(in_use);
+    }
+}
+
+/// Saves how far partitions have come, and only then lets the broker know: a saved offset that lagged behind
+/// the broker's would make records look lost that were handled.
+pub(super) async fn save_offsets(store: &Store, partitions: &[Arc<Partition>], leaving: bool) {
+    let moved = |partition: &Partition| {
+        let next = partition.offsets.lock().resume_at();
+        let due = leaving || (!partition.is_withdrawn() && next != *partition.saved.lock());
+        due.then_some((partition.reader, next, leaving))
+    };
+    let (partitions, offsets): (Vec<_>, Vec<_>) =
+        partitions.iter().filter_map(|partition| Some((partition, moved(partition)?))).unzip();
+    if offsets.is_empty() {
+        return;
+    }
+    if let Err(error) = transact!(store, Write, |tx| tx.save_offsets(&offsets).await?) {
+        return tracing::warn!(error = describe(&error), "could not save offsets");
+    }
+    for (partition, (_, next, _)) in partitions.into_iter().zip(offsets) {
+        *partition.saved.lock() = next;
+        if let Some(next) = next {
+            partition.assignment.commit(next);
+        }
+    }
+}
+
+struct Ticket {
+    partition: Arc<Partition>,
+    ticket: u64,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Receipt for Ticket {
+    fn begin(&self) -> TaskTrackerToken {
+        self.partition.running.token()
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.partition.is_withdrawn()
+    }
+
+    fn must_store(&self) -> bool {
+        self.partition.suspects_left.load(Relaxed) > 0
+    }
+
+    fn done(&self, stored: bool) {
+        self.partition.offsets.lock().finish(self.ticket);
+        if stored && self.must_store() {
+            self.partition.suspects_left.fetch_sub(1, Relaxed);
+        }
+    }
+}

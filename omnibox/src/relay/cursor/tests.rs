@@ -1,0 +1,1 @@
+//! The cursor against a model of PostgreSQL.

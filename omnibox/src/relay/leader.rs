@@ -1,0 +1,183 @@
+//! One term as a relay's leader: reading, sending and saving side by side.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc},
+    task::JoinSet,
+};
+
+use super::{
+    Replica,
+    reader::{Page, Reader},
+    window::Window,
+};
+use crate::{
+    Error, HandlerError, Result,
+    dispatch::{Dispatcher, Patience},
+    store::{Lease, transact},
+    transport::{Reports, Sink},
+};
+
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for acknowledgements. What has none by then is sent again by the next leader.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(3);
+
+pub(super) enum Ended {
+    NotLeader,
+    /// Another has the lease, or the database has gone back in time.
+    Outdated,
+    Stopped,
+}
+
+struct Leader<'a> {
+    dispatcher: &'a Dispatcher,
+    sink: Box<dyn Sink>,
+    reports: Arc<Reports>,
+    window: Mutex<Window>,
+    /// Rung when the window has room, or something to send, that the sender has not seen.
+    changed: Notify,
+    /// Sends that failed, until it is known whether the broker is out.
+    failed: Mutex<Vec<(usize, HandlerError)>>,
+    any_failed: Notify,
+}
+
+pub(super) async fn lead(Replica { dispatcher, transport }: &Replica, lease: &mut Lease) -> Result<Ended> {
+    let store = &dispatcher.context.store;
+    let acquired = transact!(store, Write, |tx| match tx.acquire(lease).await? {
+        Some(cursor) => Some((cursor, tx.held_lanes(dispatcher.queue).await?)),
+        None => None,
+    })?;
+    let Some((cursor, held)) = acquired else { return Ok(Ended::NotLeader) };
+    tracing::info!("leading");
+
+    let reports = Arc::<Reports>::default();
+    let leader = Leader {
+        dispatcher,
+        sink: transport.0.sink(reports.clone())?,
+        reports,
+        window: Mutex::default(),
+        changed: Notify::new(),
+        failed: Mutex::default(),
+        any_failed: Notify::new(),
+    };
+    leader.window.lock().set_held(held);
+    let (sender, pages) = mpsc::channel(1);
+    // A task of its own, so that decoding rows and sending them can use two cores.
+    let mut reader = JoinSet::new();
+    reader.spawn(Reader::new(store.clone(), cursor).run(sender));
+
+    tokio::select! {
+        ended = leader.save(lease) => ended,
+        Some(read) = reader.join_next() => read.map_err(Error::task)?.map(|()| Ended::Outdated),
+        never = leader.send(pages) => match never {},
+        never = leader.recover() => match never {},
+    }
+}
+
+impl Leader<'_> {
+    async fn send(&self, mut pages: mpsc::Receiver<Page>) -> Infallible {
+        let context = &self.dispatcher.context;
+        loop {
+            let admitting = self.window.lock().has_room() && !context.stop.is_cancelled();
+            tokio::select! {
+                reports = self.reports.take() => {
+                    let (mut window, mut acknowledged) = (self.window.lock(), 0);
+                    for (ticket, result) in reports {
+                        match result {
+                            Ok(()) => {
+                                window.acknowledged(ticket);
+                                acknowledged += 1;
+                            }
+                            Err(error) => {
+                                self.failed.lock().push((ticket, error));
+                                self.any_failed.notify_one();
+                            }
+                        }
+                    }
+                    context.stats.counts().relayed.add(acknowledged);
+                }
+                Some(page) = pages.recv(), if admitting => self.window.lock().admit(page),
+                () = self.changed.notified() => {}
+            }
+            let mut window = self.window.lock();
+            let mut sendable = window.take_sendable();
+            if sendable.len() > 0 {
+                self.sink.send(&mut sendable);
+            }
+        }
+    }
+
+    /// While the broker is out, failed events stay where they are. If it answers, the fault is a topic's or a
+    /// record's, and they are stored as waiting so that they cannot pin the cursor.
+    async fn recover(&self) -> Infallible {
+        let stop = &self.dispatcher.context.stop;
+        loop {
+            self.any_failed.notified().await;
+            let (mut outage, mut patience) = (false, Patience::new());
+            while !self.sink.is_reachable().await {
+                tracing::warn!("the broker does not answer; events wait in the log");
+                outage = true;
+                if !patience.pause(stop).await {
+                    return std::future::pending().await;
+                }
+            }
+            let (failed, mut window) = (std::mem::take(&mut *self.failed.lock()), self.window.lock());
+            if let Some((_, error)) = failed.first().filter(|_| !outage) {
+                tracing::warn!(events = failed.len(), %error, "events could not be sent, and are stored as waiting");
+            }
+            for (ticket, error) in failed {
+                if outage { window.send_again(ticket) } else { window.hold(ticket, error.to_string()) }
+            }
+            self.changed.notify_one();
+        }
+    }
+
+    async fn save(&self, lease: &mut Lease) -> Result<Ended> {
+        let Dispatcher { context, queue, .. } = self.dispatcher;
+        let (mut renewed, mut holds_read, mut stopped) = (Instant::now(), Instant::now(), None);
+        loop {
+            tokio::time::sleep(SAVE_INTERVAL).await;
+            let (finished, held_keys, idle) = {
+                let mut window = self.window.lock();
+                (window.take_finished(), window.held_keys(), window.is_idle())
+            };
+            // Many holds are read less often, so that reading them takes a steady share of the time.
+            let read_holds = held_keys > 0
+                && holds_read.elapsed() > SAVE_INTERVAL + Duration::from_micros(100 * held_keys as u64);
+            if read_holds || !finished.progress.is_empty() || renewed.elapsed() > lease.length / 3 {
+                renewed = Instant::now();
+                let waiting: Vec<_> =
+                    finished.waiting.iter().map(|(message, standing)| (&**message, standing)).collect();
+                let saved = transact!(context.store, Write, |tx| 'save: {
+                    if !tx.save(lease, &finished.progress).await? {
+                        break 'save None;
+                    }
+                    tx.enqueue(*queue, &waiting).await?;
+                    Some(if read_holds { Some(tx.held_lanes(*queue).await?) } else { None })
+                })?;
+                let Some(held) = saved else { return Ok(Ended::Outdated) };
+                let mut window = self.window.lock();
+                window.saved(&finished);
+                if let Some(held) = held {
+                    window.set_held(held);
+                    holds_read = Instant::now();
+                }
+                if !waiting.is_empty() {
+                    self.changed.notify_one();
+                    self.dispatcher.wake();
+                }
+            }
+            if context.stop.is_cancelled()
+                && (idle || stopped.get_or_insert_with(Instant::now).elapsed() > FLUSH_DEADLINE)
+            {
+                return Ok(Ended::Stopped);
+            }
+        }
+    }
+}

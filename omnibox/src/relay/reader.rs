@@ -1,0 +1,119 @@
+//! Reads the log in pages, ahead of the sender.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::cursor::Cursor;
+use crate::{
+    Result,
+    message::{Envelope, Lane, Record},
+    outbox::PUBLISHED,
+    store::{Progress, Store, transact},
+};
+
+const PAGE_EVENTS: usize = 2000;
+const PAGE_BYTES: usize = 2 << 20;
+/// The pause after a read starts at the first, and doubles while nothing is published.
+const BUSY_POLL: Duration = Duration::from_millis(1);
+const IDLE_POLL: Duration = Duration::from_millis(250);
+
+/// Events in order, and what may be saved once they and all before them are done.
+#[derive(Default)]
+pub(super) struct Page {
+    pub events: Vec<(Lane, Record)>,
+    pub progress: Progress,
+}
+
+pub(super) struct Reader {
+    store: Store,
+    cursor: Cursor,
+    /// Follows the size of events, since rows beyond a page's bytes are fetched for nothing.
+    limit: usize,
+    first_read: bool,
+}
+
+/// The rows of one read, as they arrive.
+#[derive(Default)]
+struct Rows {
+    positions: Vec<(i64, Uuid)>,
+    events: Vec<(Lane, Record)>,
+    bytes: usize,
+}
+
+impl Rows {
+    /// Returns whether there is room for more.
+    fn push(&mut self, position: i64, event: &Envelope<'_>) -> bool {
+        let record = event.to_record();
+        self.bytes += record.size();
+        self.positions.push((position, event.id));
+        self.events.push((Lane::of(event.topic, record.key.as_deref(), event.id), record));
+        self.bytes < PAGE_BYTES
+    }
+
+    fn room(&self, limit: usize) -> usize {
+        if self.bytes < PAGE_BYTES { limit - self.events.len() } else { 0 }
+    }
+}
+
+impl Reader {
+    pub(super) fn new(store: Store, saved: Progress) -> Self {
+        Self { store, cursor: Cursor::load(saved), limit: 16, first_read: true }
+    }
+
+    /// Ends without an error when the log is no longer the one that was being read.
+    pub(super) async fn run(mut self, pages: mpsc::Sender<Page>) -> Result<()> {
+        let mut pause = BUSY_POLL;
+        loop {
+            let published = PUBLISHED.notified();
+            let Some((page, more)) = self.read().await? else { return Ok(()) };
+            pause = if page.events.is_empty() { IDLE_POLL.min(pause * 2) } else { BUSY_POLL };
+            if !page.progress.is_empty() && pages.send(page).await.is_err() {
+                return Ok(());
+            }
+            if !more && tokio::time::timeout(pause, published).await.is_ok() {
+                // The commit comes after the publish.
+                pause = BUSY_POLL / 2;
+                tokio::time::sleep(BUSY_POLL).await;
+            }
+        }
+    }
+
+    /// Returns a page, and whether there is more to read at once.
+    async fn read(&mut self) -> Result<Option<(Page, bool)>> {
+        let Self { store, cursor, limit, first_read } = self;
+        let mut rows = Rows::default();
+        // All in one snapshot: an event that is visible in it has every event before it of its key visible too.
+        let read = transact!(store, Read, |tx| 'read: {
+            let head = tx.log_head(cursor.position).await?;
+            if std::mem::take(first_read) && head.anchor.is_none() {
+                // Somebody has deleted rows. The sequence has been checked, so no position comes again.
+                cursor.anchor = None;
+            }
+            if head.anchor != cursor.anchor {
+                break 'read None;
+            }
+            let plan = cursor.plan(head.snapshot.as_ref());
+            if !plan.gaps.is_empty() {
+                tx.read_gaps(&plan.gaps, *limit, |position, event| rows.push(position, &event)).await?;
+            }
+            let room = rows.room(*limit);
+            if plan.onward && room > 0 && head.newest > cursor.position {
+                tx.read_after(cursor.position, room, |position, event| rows.push(position, &event)).await?;
+            }
+            Some((head.snapshot, plan))
+        })?;
+        let Some((snapshot, plan)) = read else { return Ok(None) };
+
+        let complete = rows.room(*limit) > 0;
+        let progress = cursor.advance(snapshot.as_ref(), &plan, &rows.positions, complete);
+        if cursor.needs_fence() {
+            cursor.set_fence(store.draw_fence().await?);
+        }
+        if let Some(fitting) = (PAGE_BYTES * rows.events.len()).checked_div(rows.bytes) {
+            *limit = fitting.clamp(2, PAGE_EVENTS.min(*limit * 4));
+        }
+        Ok(Some((Page { events: rows.events, progress }, !complete || !plan.onward)))
+    }
+}

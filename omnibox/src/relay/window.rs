@@ -1,0 +1,156 @@
+//! The events between reading and saving.
+//!
+//! One record per key is in flight. An idempotent producer can fail a record and still store the next, so
+//! nothing less keeps a key in order.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use slab::Slab;
+
+use super::reader::Page;
+use crate::{
+    message::{Lane, Message, Origin, Record},
+    store::{Progress, Standing},
+};
+
+const MAX_EVENTS: usize = 20_000;
+const MAX_BYTES: usize = 12 << 20;
+
+struct Event {
+    lane: Lane,
+    record: Record,
+    page: u64,
+    /// The next event of its key.
+    next: Option<usize>,
+}
+
+/// What one save writes.
+#[derive(Default)]
+pub(super) struct Finished {
+    pub progress: Progress,
+    /// Events to store as waiting, in order.
+    pub waiting: Vec<(Arc<Message>, Standing)>,
+}
+
+#[derive(Default)]
+pub(super) struct Window {
+    /// By ticket: those in flight, and those behind them.
+    events: Slab<Event>,
+    last_of_key: HashMap<Lane, usize>,
+    /// Unsaved pages, oldest first, each with its count of events still in `events`.
+    pages: VecDeque<(usize, Finished)>,
+    first_page: u64,
+    /// Keys with a waiting or dead event, stored or about to be.
+    held: HashSet<Lane>,
+    /// Tickets that are next of their key.
+    sendable: Vec<usize>,
+    /// Of `events`, and of waiting events until they are saved.
+    load: (usize, usize),
+}
+
+impl Window {
+    pub(super) fn has_room(&self) -> bool {
+        self.load.0 < MAX_EVENTS && self.load.1 < MAX_BYTES
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub(super) fn held_keys(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(super) fn admit(&mut self, Page { events, progress }: Page) {
+        let page = self.first_page + self.pages.len() as u64;
+        self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
+        for (lane, record) in events {
+            self.load = (self.load.0 + 1, self.load.1 + record.size());
+            let ticket = self.events.insert(Event { lane, record, page, next: None });
+            match self.last_of_key.insert(lane, ticket) {
+                Some(before) => self.events[before].next = Some(ticket),
+                None => self.offer(Some(ticket)),
+            }
+        }
+    }
+
+    /// Holds are checked here, as an event's turn comes: its key may have failed since it was read.
+    fn offer(&mut self, mut next: Option<usize>) {
+        while let Some(ticket) = next {
+            if !self.held.contains(&self.events[ticket].lane) {
+                return self.sendable.push(ticket);
+            }
+            next = self.put_aside(ticket, None);
+        }
+    }
+
+    /// The records to send now.
+    pub(super) fn take_sendable(&mut self) -> impl ExactSizeIterator<Item = (usize, &Record)> {
+        self.sendable.drain(..).map(|ticket| (ticket, &self.events[ticket].record))
+    }
+
+    pub(super) fn acknowledged(&mut self, ticket: usize) {
+        let event = self.remove(ticket);
+        self.unload(&event.record);
+        self.offer(event.next);
+    }
+
+    pub(super) fn send_again(&mut self, ticket: usize) {
+        self.sendable.push(ticket);
+    }
+
+    /// Has the event stored as waiting, and every later one of its key behind it.
+    pub(super) fn hold(&mut self, ticket: usize, error: String) {
+        self.held.insert(self.events[ticket].lane);
+        let next = self.put_aside(ticket, Some(error));
+        self.offer(next);
+    }
+
+    fn put_aside(&mut self, ticket: usize, error: Option<String>) -> Option<usize> {
+        let Event { record, page, next, .. } = self.remove(ticket);
+        let waiting = (Message::read(record, Origin::default()), Standing { error, ..Standing::default() });
+        self.page(page).1.waiting.push(waiting);
+        next
+    }
+
+    fn remove(&mut self, ticket: usize) -> Event {
+        let event = self.events.remove(ticket);
+        if event.next.is_none() {
+            self.last_of_key.remove(&event.lane);
+        }
+        self.page(event.page).0 -= 1;
+        event
+    }
+
+    fn page(&mut self, page: u64) -> &mut (usize, Finished) {
+        &mut self.pages[(page - self.first_page) as usize]
+    }
+
+    fn unload(&mut self, record: &Record) {
+        self.load = (self.load.0 - 1, self.load.1 - record.size());
+    }
+
+    /// Takes the oldest pages whose every event is acknowledged or put aside.
+    pub(super) fn take_finished(&mut self) -> Finished {
+        let mut all = Finished::default();
+        while let Some((_, page)) = self.pages.pop_front_if(|(unfinished, _)| *unfinished == 0) {
+            self.first_page += 1;
+            all.progress.then(page.progress);
+            all.waiting.extend(page.waiting);
+        }
+        all
+    }
+
+    pub(super) fn saved(&mut self, finished: &Finished) {
+        finished.waiting.iter().for_each(|(message, _)| self.unload(&message.record));
+    }
+
+    /// Frees the keys whose stored events have all been sent. `stored` must be read after the last save.
+    pub(super) fn set_held(&mut self, stored: Vec<Lane>) {
+        let unsaved = self.pages.iter().flat_map(|(_, page)| &page.waiting).map(|(message, _)| message.lane);
+        self.held = unsaved.chain(stored).collect();
+    }
+}

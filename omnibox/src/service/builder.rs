@@ -1,0 +1,184 @@
+//! Gathers a service's settings, and checks them all at once.
+
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+
+use sqlx::Pool;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::Omnibox;
+use crate::{
+    Database, Error, Group, Handlers, Outbox, Relay, Result, Stats, Transport,
+    dispatch::{Context, Policy},
+    inbox::Inbox,
+    relay::Replica,
+    router::Router,
+    store::{Schema, Store},
+};
+
+const MAX_CONCURRENCY: usize = 10_000;
+const DAY: Duration = Duration::from_hours(24);
+
+/// Sets up an [`Omnibox`].
+#[must_use]
+pub struct Builder<DB: Database> {
+    pool: Pool<DB>,
+    transport: Transport,
+    schema: Result<Schema>,
+    migrate: bool,
+    lease: Duration,
+    shutdown_timeout: Option<Duration>,
+    relays: Vec<Relay>,
+    groups: Vec<(Group, Result<Router, Vec<String>>)>,
+}
+
+impl<DB: Database> Builder<DB> {
+    pub(super) fn new(pool: Pool<DB>, transport: Transport) -> Self {
+        Self {
+            pool,
+            transport,
+            schema: Ok(Schema::default()),
+            migrate: false,
+            lease: Duration::from_secs(10),
+            shutdown_timeout: None,
+            relays: Vec::new(),
+            groups: Vec::new(),
+        }
+    }
+
+    /// Keeps the tables in this schema in place of `omnibox`. In SQLite it is the tables' prefix.
+    pub fn schema(self, name: &str) -> Self {
+        Self { schema: Schema::new(name), ..self }
+    }
+
+    /// Has [`build`](Self::build) create or upgrade the tables. That is safe from many replicas at once.
+    pub fn migrate(self) -> Self {
+        Self { migrate: true, ..self }
+    }
+
+    /// Runs the default relay, which carries what the outbox holds to the broker.
+    pub fn relay(self) -> Self {
+        self.relay_with(Relay::default())
+    }
+
+    /// Runs a named relay.
+    pub fn relay_with(mut self, relay: Relay) -> Self {
+        self.relays.push(relay);
+        self
+    }
+
+    /// Runs a consumer group, given by name or as a [`Group`], on the topics of its handlers.
+    pub fn consume<S>(mut self, group: impl Into<Group>, handlers: Handlers<S, DB>, state: S) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+    {
+        let group = group.into();
+        let router = handlers.into_router(&group.0.name, state);
+        self.groups.push((group, router));
+        self
+    }
+
+    /// How long after a replica dies the others take its relays and its waiting messages over. The default is
+    /// 10 seconds.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// How long a shutdown waits for work in flight. The default is the longest handler timeout plus 10 seconds.
+    pub fn shutdown_timeout(self, timeout: Duration) -> Self {
+        Self { shutdown_timeout: Some(timeout), ..self }
+    }
+
+    /// Checks everything, and registers the relays and groups in the database. It needs no broker.
+    ///
+    /// # Errors
+    /// [`Error::Setup`] lists every mistake in the settings and the handlers, and comes before any SQL runs.
+    pub async fn build(self) -> Result<Omnibox> {
+        let mistakes = self.mistakes();
+        if !mistakes.is_empty() {
+            return Err(Error::Setup(mistakes));
+        }
+        let schema = self.schema?;
+        let store = Store::new(self.pool, schema.clone());
+        if self.migrate {
+            store.migrate().await?;
+        }
+        store.ensure_migrated().await?;
+
+        let longest = self.groups.iter().map(|(group, _)| group.0.timeout).max().unwrap_or_default();
+        let context = Arc::new(Context {
+            store,
+            outbox: Outbox::of(schema),
+            stop: CancellationToken::new(),
+            lease: self.lease,
+            stats: Stats::default(),
+            company: RwLock::default(),
+        });
+        let (mut relays, mut inboxes) = (Vec::new(), Vec::new());
+        for relay in self.relays {
+            relays.push(Replica::register(context.clone(), self.transport.clone(), relay).await?);
+        }
+        for (group, router) in self.groups {
+            let router = router.map_err(Error::Setup)?;
+            inboxes.push(Inbox::register(context.clone(), self.transport.clone(), group, router).await?);
+        }
+        let shutdown_timeout = self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10));
+        Ok(Omnibox { context, relays, inboxes, shutdown_timeout })
+    }
+
+    fn mistakes(&self) -> Vec<String> {
+        let mut mistakes = Vec::new();
+        if let Err(Error::Setup(found)) = &self.schema {
+            mistakes.extend_from_slice(found);
+        }
+        if self.relays.is_empty() && self.groups.is_empty() {
+            mistakes.push("there is nothing to run: call `.relay()`, `.consume(..)` or both".into());
+        }
+        if !(Duration::from_millis(500)..=DAY).contains(&self.lease) {
+            mistakes.push("the lease must be from half a second to a day".into());
+        }
+        let mut names = HashSet::new();
+        for policy in
+            self.relays.iter().map(|relay| &relay.0).chain(self.groups.iter().map(|(group, _)| &group.0))
+        {
+            let (role, name) = (policy.role.as_str(), &policy.name);
+            let repeated = (!names.insert((role, name))).then_some("is added twice");
+            mistakes.extend(
+                policy_mistakes(policy).chain(repeated).map(|mistake| format!("{role} {name:?} {mistake}")),
+            );
+        }
+        let mut topics = Vec::new();
+        for (_, router) in &self.groups {
+            match router {
+                Ok(router) => topics.extend(router.topics()),
+                Err(found) => mistakes.extend_from_slice(found),
+            }
+        }
+        mistakes.extend(self.transport.0.mistakes(&topics));
+        mistakes
+    }
+}
+
+fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
+    let Policy { name, concurrency, timeout, retry, .. } = policy;
+    let named = (1..=255).contains(&name.len()) && !name.contains(char::is_control);
+    [
+        (!named).then_some("needs a name of 1 to 255 bytes, with no control characters"),
+        (!(1..=MAX_CONCURRENCY).contains(concurrency)).then_some("needs a concurrency from 1 to 10,000"),
+        (!(Duration::from_millis(1)..=DAY).contains(timeout))
+            .then_some("needs a timeout from a millisecond to a day"),
+        retry.mistake(),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+impl<DB: Database> fmt::Debug for Builder<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups: Vec<_> = self.groups.iter().map(|(group, _)| group).collect();
+        f.debug_struct("Builder")
+            .field("relays", &self.relays)
+            .field("groups", &groups)
+            .finish_non_exhaustive()
+    }
+}

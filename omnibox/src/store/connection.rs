@@ -1,0 +1,220 @@
+//! Connections and transactions that omnibox opens for itself.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{AssertSqlSafe, Connection as _};
+use tokio::sync::SemaphorePermit;
+
+use super::{
+    AnyTransaction, Store, Xid,
+    database::{AnyConnection, AnyPool, AnyPooled, each_driver},
+    query::{Query, within},
+};
+
+/// How long the server lets one of our own statements run.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How much longer than the server we wait, and how long it lets a frozen process keep its locks.
+const GRACE: Duration = Duration::from_secs(5);
+/// A writer that SQLite keeps waiting looks again every 100 ms, and by default gives up after 5 s.
+const SQLITE_REST: Duration = Duration::from_millis(110);
+const SQLITE_STINT: Duration = Duration::from_secs(1);
+
+/// What a connection is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Reading from one snapshot.
+    Read,
+    /// Leases, claims and other short writes.
+    Write,
+    /// Writing on behalf of a message, within the workers' share of the pool.
+    Worker,
+    /// Like `Worker`, for reading.
+    WorkerRead,
+    /// Like `Worker`, for handlers that may take this long.
+    Handler(Duration),
+    /// Migrations, which take as long as they take.
+    Schema,
+}
+
+impl Access {
+    fn only_reads(self) -> bool {
+        matches!(self, Self::Read | Self::WorkerRead)
+    }
+
+    fn deadline(self) -> Option<Duration> {
+        match self {
+            Self::Handler(timeout) => Some(timeout.saturating_add(GRACE)),
+            Self::Schema => None,
+            _ => Some(STATEMENT_TIMEOUT + GRACE),
+        }
+    }
+
+    fn begin_postgres(self) -> String {
+        let millis = |time: Duration| time.as_millis().clamp(1, i32::MAX as u128);
+        let timeouts = |statement, idle| {
+            format!(
+                "SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {}",
+                millis(statement),
+                millis(idle)
+            )
+        };
+        let isolation = if self.only_reads() { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
+        let settings = match self {
+            Self::Schema => "SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning".into(),
+            Self::Handler(timeout) => {
+                timeouts(timeout.saturating_add(GRACE / 5), timeout.saturating_add(GRACE))
+            }
+            // Our tables swing between empty and huge faster than their statistics follow.
+            _ => format!(
+                "{}; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
+                timeouts(STATEMENT_TIMEOUT, GRACE)
+            ),
+        };
+        format!("BEGIN ISOLATION LEVEL {isolation}; {settings}")
+    }
+
+    fn begin_sqlite(self) -> &'static str {
+        match self {
+            Self::Read | Self::WorkerRead => "BEGIN",
+            Self::Handler(_) => "BEGIN IMMEDIATE; SAVEPOINT omnibox_handler",
+            // A deferred transaction that reads first fails at its first write if another wrote meanwhile.
+            _ => "BEGIN IMMEDIATE",
+        }
+    }
+}
+
+/// A connection from the user's pool.
+pub(crate) struct Connection<'s> {
+    pooled: AnyPooled,
+    store: &'s Store,
+    access: Access,
+    /// Set while a transaction is open, so that it stays set if that is cut short.
+    in_doubt: bool,
+    share: Option<SemaphorePermit<'s>>,
+}
+
+impl Store {
+    pub(crate) async fn connect(&self, access: Access) -> sqlx::Result<Connection<'_>> {
+        let shared = match access {
+            Access::Worker | Access::Handler(_) => true,
+            // SQLite's own waiting is not fair.
+            Access::Write | Access::Schema => !self.is_postgres(),
+            Access::WorkerRead => self.is_postgres(),
+            Access::Read => false,
+        };
+        let share = if shared { self.0.worker_share.acquire().await.ok() } else { None };
+        if shared && !self.is_postgres() {
+            self.rest().await;
+        }
+        let pooled = each_driver!(AnyPool, &self.0.pool, |pool| same!(AnyPooled)(pool.acquire().await?));
+        Ok(Connection { pooled, store: self, access, in_doubt: false, share })
+    }
+
+    /// Leaves SQLite's write lock alone now and then, so that a backlog cannot starve the host's writers.
+    async fn rest(&self) {
+        let (since, until) = *self.0.stint.lock();
+        let rested = until.elapsed() >= SQLITE_REST;
+        if rested || since.elapsed() >= SQLITE_STINT {
+            tokio::time::sleep_until((until + SQLITE_REST).into()).await;
+            self.0.stint.lock().0 = Instant::now();
+        }
+    }
+}
+
+impl Connection<'_> {
+    pub(crate) async fn begin(&mut self) -> sqlx::Result<Tx<'_>> {
+        let Self { store, access, .. } = *self;
+        let begin = if store.is_postgres() { access.begin_postgres() } else { access.begin_sqlite().into() };
+        self.in_doubt = true;
+        let inner = each_driver!(AnyPooled, &mut self.pooled, |connection| {
+            same!(AnyTransaction)(
+                within(access.deadline(), connection.begin_with(AssertSqlSafe(begin))).await?,
+            )
+        });
+        Ok(Tx { inner, store, access, in_doubt: &mut self.in_doubt })
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        if self.share.is_some() && !self.store.is_postgres() {
+            self.store.0.stint.lock().1 = Instant::now();
+        }
+        // The pool would wait, without a deadline, for whatever is still running on it.
+        // SQLite's always rolls back, and closing it could drop an in-memory database.
+        if self.in_doubt && self.store.is_postgres() {
+            each_driver!(AnyPooled, &mut self.pooled, |connection| connection.close_on_drop());
+        }
+    }
+}
+
+/// An open transaction. Each file of the store adds its own statements to it.
+pub(crate) struct Tx<'c> {
+    inner: AnyTransaction<'c>,
+    pub(super) store: &'c Store,
+    access: Access,
+    in_doubt: &'c mut bool,
+}
+
+impl<'c> Tx<'c> {
+    pub(super) fn query(&mut self, template: &str) -> Query<'_> {
+        let connection = each_driver!(AnyTransaction, &mut self.inner, |tx| same!(AnyConnection)(tx));
+        Query::new(connection, self.store.schema(), template, self.access.deadline())
+    }
+
+    /// Runs several statements in one round trip.
+    pub(super) async fn script(&mut self, sql: String) -> sqlx::Result<()> {
+        let deadline = self.access.deadline();
+        each_driver!(AnyTransaction, &mut self.inner, |tx| {
+            within(deadline, sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut **tx)).await.map(drop)
+        })
+    }
+
+    pub(crate) fn for_handler(&mut self) -> &mut AnyTransaction<'c> {
+        &mut self.inner
+    }
+
+    /// Commits a handler's work, unless it has broken or ended transaction `xid`, and begins the next
+    /// transaction in the same round trip.
+    pub(crate) async fn commit_and_chain(&mut self, xid: Xid) -> sqlx::Result<()> {
+        let script = if self.store.is_postgres() {
+            let prefix = self.store.schema().prefix(self.store.0.dialect);
+            format!(
+                "SELECT {prefix}assert_transaction('{}'); COMMIT; {}",
+                xid.0,
+                self.access.begin_postgres()
+            )
+        } else {
+            // Deferred, so the lock is not taken for nothing: what comes next, if anything, is a write.
+            "RELEASE omnibox_handler; COMMIT; BEGIN; SAVEPOINT omnibox_handler".into()
+        };
+        self.script(script).await
+    }
+
+    pub(crate) async fn commit(self) -> sqlx::Result<()> {
+        each_driver!(AnyTransaction, self.inner, |tx| within(self.access.deadline(), tx.commit()).await)?;
+        *self.in_doubt = false;
+        Ok(())
+    }
+
+    pub(crate) async fn rollback(self) -> sqlx::Result<()> {
+        each_driver!(AnyTransaction, self.inner, |tx| within(self.access.deadline(), tx.rollback()).await)?;
+        *self.in_doubt = false;
+        Ok(())
+    }
+}
+
+/// Runs `$body` in a transaction of its own, and commits it. An error closes the connection.
+macro_rules! transact {
+    ($store:expr, $access:ident, |$tx:ident| $body:expr) => {
+        async {
+            let mut connection = $store.connect($crate::store::Access::$access).await?;
+            let mut $tx = connection.begin().await?;
+            let value = $body;
+            $tx.commit().await?;
+            Ok::<_, $crate::Error>(value)
+        }
+        .await
+    };
+}
+pub(crate) use transact;

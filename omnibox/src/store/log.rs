@@ -1,0 +1,187 @@
+//! Appending to the log, and reading it.
+
+use std::ops::RangeInclusive;
+
+use uuid::Uuid;
+
+use super::{
+    Database, Schema, Store, Tx,
+    query::{Query, Row},
+    transact,
+};
+use crate::{Error, Result, message::Envelope};
+
+/// A valid event, ready for the log.
+pub(crate) struct NewEvent<'a> {
+    pub id: Uuid,
+    pub topic: &'a str,
+    pub event_type: &'a str,
+    pub version: i32,
+    pub key: Option<&'a str>,
+    pub headers: Option<String>,
+    pub payload: Option<&'a str>,
+}
+
+/// Appends events, in order, on the caller's connection.
+pub(crate) async fn append<DB: Database>(
+    connection: &mut DB::Connection,
+    schema: &Schema,
+    events: &[NewEvent<'_>],
+) -> sqlx::Result<()> {
+    // No deadline: the transaction is the caller's, and so is how long it may wait.
+    let connection = DB::erase_connection(connection);
+    let query = |template| Query::new(connection, schema, template, None);
+    if let [event] = events {
+        return query(
+            "INSERT INTO omnibox.log (event_id, topic, event_type, version, key, headers, payload)
+             VALUES ($1, $2, $3, $4, $5, {json $6}, {json $7})",
+        )
+        .bind(event.id)
+        .bind(event.topic)
+        .bind(event.event_type)
+        .bind(event.version)
+        .bind(event.key)
+        .bind(event.headers.as_deref())
+        .bind(event.payload)
+        .run()
+        .await;
+    }
+    query(
+        "INSERT INTO omnibox.log (event_id, topic, event_type, version, key, headers, payload)
+         SELECT id, topic, event_type, version, key, {json headers}, {json payload}
+         FROM {rows id=$1 topic=$2 event_type=$3 version=$4 key=$5 headers=$6 payload=$7}",
+    )
+    .column(events.iter().map(|event| event.id))
+    .column(events.iter().map(|event| event.topic))
+    .column(events.iter().map(|event| event.event_type))
+    .column(events.iter().map(|event| event.version))
+    .column(events.iter().map(|event| event.key))
+    .column(events.iter().map(|event| event.headers.as_deref()))
+    .column(events.iter().map(|event| event.payload))
+    .run()
+    .await
+}
+
+/// Which transactions a read could not see the work of.
+#[derive(Clone, Debug)]
+pub(crate) struct Snapshot {
+    /// Those from this id on.
+    pub xmax: i64,
+    /// And these below it, in ascending order.
+    pub running: Vec<i64>,
+}
+
+/// The state of the log in a reading transaction's snapshot.
+pub(crate) struct LogHead {
+    /// `None` in SQLite, where writers take turns and a missing position can never appear.
+    pub snapshot: Option<Snapshot>,
+    pub newest: i64,
+    /// The id of the event at the position that was asked about.
+    pub anchor: Option<Uuid>,
+}
+
+macro_rules! select_events {
+    ($($rest:literal)*) => {
+        concat!(
+            "SELECT position, event_id, topic, event_type, version, key, payload, headers, occurred_at ",
+            $($rest),*
+        )
+    };
+}
+
+impl Tx<'_> {
+    pub(crate) async fn log_head(&mut self, anchor: i64) -> Result<LogHead> {
+        macro_rules! select_head {
+            ($more:literal) => {
+                concat!(
+                    "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
+                        (SELECT event_id FROM omnibox.log WHERE position = $1)",
+                    $more
+                )
+            };
+        }
+        let head = |row: &Row| Ok(LogHead { snapshot: None, newest: row.get(0)?, anchor: row.get(1)? });
+        if !self.store.is_postgres() {
+            return Ok(self.query(select_head!("")).bind(anchor).one(head).await?);
+        }
+        let (head, drawn, passed) = self
+            .query(select_head!(
+                ", pg_current_snapshot()::text,
+                (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
+                (SELECT coalesce(max(position), 0) FROM omnibox.relays)"
+            ))
+            .bind(anchor)
+            .one(|row| {
+                let snapshot = Snapshot::parse(row.get(2)?).ok_or(sqlx::Error::Protocol("a snapshot".into()))?;
+                Ok((LogHead { snapshot: Some(snapshot), ..head(row)? }, row.get::<i64>(3)?, row.get(4)?))
+            })
+            .await?;
+        if drawn < head.newest.max(passed) {
+            return Err(Error::SequenceBehind { schema: self.store.schema().name().into() });
+        }
+        Ok(head)
+    }
+
+    /// Hands over up to `limit` events inside `gaps`, in order, while `take` asks for more.
+    pub(crate) async fn read_gaps(
+        &mut self,
+        gaps: &[RangeInclusive<i64>],
+        limit: usize,
+        take: impl FnMut(i64, Envelope<'_>) -> bool,
+    ) -> sqlx::Result<()> {
+        // Only PostgreSQL has gaps.
+        let query = self.query(select_events!(
+            "FROM {rows low=$1 high=$2}, LATERAL (
+                SELECT * FROM omnibox.log WHERE position BETWEEN low AND high ORDER BY position LIMIT $3
+             ) AS log ORDER BY position LIMIT $3"
+        ));
+        let query =
+            query.column(gaps.iter().map(|gap| *gap.start())).column(gaps.iter().map(|gap| *gap.end()));
+        read_events(query.bind(limit as i64), take).await
+    }
+
+    /// Like [`Self::read_gaps`], for the events after a position.
+    pub(crate) async fn read_after(
+        &mut self,
+        position: i64,
+        limit: usize,
+        take: impl FnMut(i64, Envelope<'_>) -> bool,
+    ) -> sqlx::Result<()> {
+        let query =
+            self.query(select_events!("FROM omnibox.log WHERE position > $1 ORDER BY position LIMIT $2"));
+        read_events(query.bind(position).bind(limit as i64), take).await
+    }
+}
+
+async fn read_events(query: Query<'_>, mut take: impl FnMut(i64, Envelope<'_>) -> bool) -> sqlx::Result<()> {
+    let each = |row: Row| {
+        let event = Envelope {
+            id: row.get(1)?,
+            topic: row.get(2)?,
+            event_type: row.get(3)?,
+            version: row.get(4)?,
+            key: row.get(5)?,
+            payload: row.get(6)?,
+            headers: row.get(7)?,
+            occurred_at: row.get(8)?,
+        };
+        Ok(take(row.get(0)?, event))
+    };
+    query.each(each).await
+}
+
+impl Store {
+    /// A transaction id above that of every writer that has drawn a position so far.
+    pub(crate) async fn draw_fence(&self) -> Result<i64> {
+        transact!(self, Write, |tx| tx.query("SELECT {xid}").one(|row| row.get(0)).await?)
+    }
+}
+
+impl Snapshot {
+    /// From PostgreSQL's `xmin:xmax:running,…`.
+    fn parse(text: &str) -> Option<Self> {
+        let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
+        let running = running.split_terminator(',').map(|xid| xid.parse().ok()).collect::<Option<_>>()?;
+        Some(Self { xmax: xmax.parse().ok()?, running })
+    }
+}

@@ -1,0 +1,79 @@
+//! Creates and upgrades the tables. The versions are kept in our own schema, apart from the host's.
+
+use super::{Store, Tx, database::Dialect, transact};
+use crate::{Error, Result};
+
+/// Each version's SQL for PostgreSQL and for SQLite.
+const MIGRATIONS: &[(&str, &str)] = &[(
+    include_str!("../../../migrations/postgres/0001_initial.sql"),
+    include_str!("../../../migrations/sqlite/0001_initial.sql"),
+)];
+
+impl Store {
+    /// Applies what is pending, and says how much that was. With nothing pending it needs no right to create.
+    pub(crate) async fn migrate(&self) -> Result<usize> {
+        let (schema, dialect) = (self.schema(), self.0.dialect);
+        transact!(self, Schema, |tx| {
+            tx.lock_schema().await?;
+            let applied = match tx.applied_migrations().await? {
+                Some(applied) => applied,
+                None => tx.create_migrations_table().await.map(|()| 0)?,
+            };
+            for (index, (postgres, sqlite)) in MIGRATIONS.iter().enumerate().skip(applied) {
+                tx.script(match dialect {
+                    Dialect::Postgres => postgres.replace("omnibox.", &schema.prefix(dialect)),
+                    Dialect::Sqlite => sqlite.replace("omnibox_", &schema.prefix(dialect)),
+                })
+                .await?;
+                tx.query("INSERT INTO omnibox.migrations (version) VALUES ($1)")
+                    .bind(index as i32 + 1)
+                    .run()
+                    .await?;
+            }
+            MIGRATIONS.len().saturating_sub(applied)
+        })
+    }
+
+    /// Newer tables are accepted: during a rolling deploy the old binary still runs on them.
+    pub(crate) async fn ensure_migrated(&self) -> Result<()> {
+        match transact!(self, Read, |tx| tx.applied_migrations().await?)? {
+            Some(applied) if applied >= MIGRATIONS.len() => Ok(()),
+            _ => Err(Error::NotMigrated { schema: self.schema().name().into() }),
+        }
+    }
+}
+
+impl Tx<'_> {
+    /// One at a time migrates, prunes the log or registers a relay. The lock ends with the transaction.
+    pub(super) async fn lock_schema(&mut self) -> sqlx::Result<()> {
+        if !self.store.is_postgres() {
+            return Ok(());
+        }
+        let name = format!("omnibox {}", self.store.schema().name());
+        self.query("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))").bind(name).run().await
+    }
+
+    async fn applied_migrations(&mut self) -> sqlx::Result<Option<usize>> {
+        let exists = if self.store.is_postgres() {
+            "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = 'migrations'"
+        } else {
+            "SELECT 1 FROM sqlite_schema WHERE name = $1 || '_migrations'"
+        };
+        let name = self.store.schema().name();
+        if self.query(exists).bind(name).count().await? == 0 {
+            return Ok(None);
+        }
+        self.query("SELECT version FROM omnibox.migrations").count().await.map(Some)
+    }
+
+    async fn create_migrations_table(&mut self) -> sqlx::Result<()> {
+        let name = self.store.schema().name();
+        // `IF NOT EXISTS` would ask for the right to create schemas even where an administrator made this one.
+        if self.store.is_postgres()
+            && self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1").bind(name).count().await? == 0
+        {
+            self.script(format!("CREATE SCHEMA \"{name}\"")).await?;
+        }
+        self.query("CREATE TABLE omnibox.migrations (version integer PRIMARY KEY)").run().await
+    }
+}

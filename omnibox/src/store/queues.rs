@@ -1,0 +1,131 @@
+//! Which relays and groups exist, and what the groups have handlers for.
+
+use super::{Store, Tx, transact};
+use crate::{Result, message::Registration};
+
+/// A relay or a consumer group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueId(pub(super) i32);
+
+/// A topic as one group consumes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StreamId(pub(super) i32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Relay,
+    Group,
+}
+
+impl Role {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Relay => "relay",
+            Self::Group => "group",
+        }
+    }
+}
+
+impl Registration {
+    fn columns(&self) -> (&'static str, &str) {
+        match self {
+            Self::Type(event_type) => ("type", event_type),
+            Self::AnyType => ("any type", ""),
+            Self::Tombstones => ("tombstones", ""),
+        }
+    }
+}
+
+impl Store {
+    /// A new relay starts at the oldest event that the log still has.
+    pub(crate) async fn register_relay(&self, name: &str) -> Result<QueueId> {
+        transact!(self, Write, |tx| {
+            let queue = tx.register(Role::Relay, name).await?;
+            tx.query("INSERT INTO omnibox.relays (queue) VALUES ($1) ON CONFLICT DO NOTHING")
+                .bind(queue.0)
+                .run()
+                .await?;
+            queue
+        })
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) async fn register(&mut self, role: Role, name: &str) -> sqlx::Result<QueueId> {
+        // The pruner's lock: a pruner that has not seen a new relay must not delete while that one reads.
+        self.lock_schema().await?;
+        if let Some(queue) = self.find_queue(role, name).await? {
+            return Ok(queue);
+        }
+        let insert = self.query("INSERT INTO omnibox.queues (role, name) VALUES ($1, $2) RETURNING id");
+        insert.bind(role.as_str()).bind(name).one(|row| row.get(0).map(QueueId)).await
+    }
+
+    pub(crate) async fn find_queue(&mut self, role: Role, name: &str) -> sqlx::Result<Option<QueueId>> {
+        let query = self.query("SELECT id FROM omnibox.queues WHERE role = $1 AND name = $2");
+        query.bind(role.as_str()).bind(name).optional(|row| row.get(0).map(QueueId)).await
+    }
+
+    /// What any binary of the group has had a handler for, by topic.
+    pub(crate) async fn routes(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, Registration)>> {
+        self.query(
+            "SELECT topic, kind, event_type FROM omnibox.routes JOIN omnibox.streams ON id = stream WHERE queue = $1",
+        )
+        .bind(queue.0)
+        .all(|row| {
+            let route = match row.get(1)? {
+                "type" => Registration::Type(row.get(2)?),
+                "any type" => Registration::AnyType,
+                _ => Registration::Tombstones,
+            };
+            Ok((row.get(0)?, route))
+        })
+        .await
+    }
+
+    pub(crate) async fn streams(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, StreamId)>> {
+        let query = self.query("SELECT topic, id FROM omnibox.streams WHERE queue = $1").bind(queue.0);
+        query.all(|row| Ok((row.get(0)?, StreamId(row.get(1)?)))).await
+    }
+
+    /// Adds to what the group has handlers for.
+    pub(crate) async fn add_routes(
+        &mut self,
+        queue: QueueId,
+        routes: &[(String, Registration)],
+    ) -> sqlx::Result<()> {
+        self.query(
+            "INSERT INTO omnibox.streams (queue, topic) SELECT DISTINCT $1, topic FROM {rows topic=$2}
+             WHERE topic NOT IN (SELECT topic FROM omnibox.streams WHERE queue = $1)",
+        )
+        .bind(queue.0)
+        .column(routes.iter().map(|(topic, _)| topic.as_str()))
+        .run()
+        .await?;
+        self.query(
+            "INSERT INTO omnibox.routes (stream, kind, event_type)
+             SELECT id, kind, event_type FROM {rows topic=$2 kind=$3 event_type=$4}
+             JOIN omnibox.streams USING (topic) WHERE queue = $1 ON CONFLICT DO NOTHING",
+        )
+        .bind(queue.0)
+        .column(routes.iter().map(|(topic, _)| topic.as_str()))
+        .column(routes.iter().map(|(_, route)| route.columns().0))
+        .column(routes.iter().map(|(_, route)| route.columns().1))
+        .run()
+        .await
+    }
+
+    /// Forgets all of the group's routes, and has the messages that waited for one looked at again.
+    pub(crate) async fn clear_routes(&mut self, queue: QueueId) -> sqlx::Result<()> {
+        self.query(
+            "DELETE FROM omnibox.routes WHERE stream IN (SELECT id FROM omnibox.streams WHERE queue = $1)",
+        )
+        .bind(queue.0)
+        .run()
+        .await?;
+        self.query("UPDATE omnibox.holds SET needs = '' WHERE queue = $1 AND needs <> ''")
+            .bind(queue.0)
+            .run()
+            .await
+    }
+}

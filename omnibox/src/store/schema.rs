@@ -1,0 +1,93 @@
+//! The name that the tables live under, and the templates that mention them.
+
+use std::sync::Arc;
+
+use super::database::Dialect;
+use crate::{Error, Result};
+
+/// A PostgreSQL schema, or the prefix of the tables in SQLite. Safe to put in SQL as it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Schema(Arc<str>);
+
+impl Default for Schema {
+    fn default() -> Self {
+        Self("omnibox".into())
+    }
+}
+
+impl Schema {
+    pub(crate) fn new(name: &str) -> Result<Self> {
+        let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if plain && name.len() <= 63 && name.starts_with(|first: char| !first.is_ascii_digit()) {
+            return Ok(Self(name.into()));
+        }
+        Err(Error::setup(format!(
+            "{name:?} cannot name a schema: use 1 to 63 lower-case letters, digits and `_`, and no digit first"
+        )))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// What stands before a table's name.
+    pub(super) fn prefix(&self, dialect: Dialect) -> String {
+        match dialect {
+            Dialect::Postgres => format!("\"{}\".", self.0),
+            Dialect::Sqlite => format!("{}_", self.0),
+        }
+    }
+
+    /// Puts this schema for each `omnibox.`, and the dialect's words for these:
+    ///
+    /// - `{now}`, and `{now+ $1}` with a number of seconds: the database's clock
+    /// - `{for update}` and `{skip locked}`: nothing in SQLite, whose writers take turns
+    /// - `{rows a=$1 b=$2}`: a table `given(a, b)` of the query's [columns](super::query::Query::column)
+    /// - `{json $1}`: text as JSON
+    /// - `{xid}`: the transaction's id, as a number
+    /// - `{held $1, $2}`: whether this queue holds this lane
+    pub(super) fn render(&self, dialect: Dialect, template: &str) -> String {
+        let mut sql = String::with_capacity(template.len() + 128);
+        let mut rest = template;
+        while let Some((before, tail)) = rest.split_once('{')
+            && let Some((token, after)) = tail.split_once('}')
+        {
+            sql += before;
+            sql += &expand(dialect, token);
+            rest = after;
+        }
+        sql += rest;
+        sql.replace("omnibox.", &self.prefix(dialect))
+    }
+}
+
+fn expand(dialect: Dialect, token: &str) -> String {
+    use Dialect::{Postgres, Sqlite};
+    const SQLITE_NOW: &str = "strftime('%Y-%m-%dT%H:%M:%f+00:00', 'now'";
+
+    let (word, operand) = token.split_once(' ').unwrap_or((token, ""));
+    let columns = || operand.split(' ').filter_map(|column| column.split_once('='));
+    match (word, dialect) {
+        ("now", Postgres) => "statement_timestamp()".into(),
+        ("now", Sqlite) => format!("{SQLITE_NOW})"),
+        ("now+", Postgres) => format!("(statement_timestamp() + {operand} * interval '1 second')"),
+        ("now+", Sqlite) => format!("{SQLITE_NOW}, {operand} || ' seconds')"),
+        ("for" | "skip", Postgres) => token.to_uppercase(),
+        ("for" | "skip", Sqlite) => String::new(),
+        ("rows", Postgres) => {
+            let (names, values): (Vec<_>, Vec<_>) = columns().unzip();
+            format!("unnest({}) AS given ({})", values.join(", "), names.join(", "))
+        }
+        ("rows", Sqlite) => {
+            let columns: Vec<_> = columns().map(|(name, value)| format!("{value} AS {name}")).collect();
+            format!("(SELECT {}) AS given", columns.join(", "))
+        }
+        ("json", Postgres) => format!("{operand}::json"),
+        ("json", Sqlite) => operand.into(),
+        ("xid", Postgres) => "pg_current_xact_id()::text::bigint".into(),
+        ("xid", Sqlite) => "0".into(),
+        ("held", Postgres) => format!("omnibox.is_held({operand})"),
+        ("held", Sqlite) => format!("EXISTS (SELECT 1 FROM omnibox.holds WHERE (queue, lane) = ({operand}))"),
+        _ => unreachable!("templates are constants, and none has `{token}`"),
+    }
+}

@@ -1,0 +1,174 @@
+//! How to reach Kafka, and what its clients are told.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use rdkafka::ClientConfig;
+
+use super::client_error;
+use crate::{Error, schema::names};
+
+type Properties = [(&'static str, &'static str)];
+
+/// What a user may override.
+const PRODUCER: &Properties = &[
+    // As Java's and aiokafka's producers, so that a key has one partition whoever sends it.
+    ("partitioner", "murmur2_random"),
+    ("linger.ms", "1"),
+    // How long a sick topic keeps a relay's cursor back before its events are stored as waiting.
+    ("message.timeout.ms", "15000"),
+    ("topic.metadata.propagation.max.ms", "3000"),
+];
+const CONSUMER: &Properties = &[
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    ("auto.commit.interval.ms", "1000"),
+    ("queued.max.messages.kbytes", "16384"),
+    // The default of a second stalls a fast consumer each time its queue fills.
+    ("fetch.queue.backoff.ms", "10"),
+    // How soon a topic that is created late is noticed.
+    ("topic.metadata.refresh.interval.ms", "5000"),
+];
+
+/// What the guarantees rest on.
+const PRODUCER_FIXED: &Properties = &[("enable.idempotence", "true"), ("acks", "all")];
+const CONSUMER_FIXED: &Properties = &[
+    ("auto.offset.reset", "earliest"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.auto.commit", "true"),
+    ("enable.partition.eof", "false"),
+];
+/// Other names for those, and properties that defeat them.
+const REFUSED: &[&str] = &[
+    "request.required.acks",
+    "auto.commit.enable",
+    "delivery.report.only.error",
+    "transactional.id",
+    "group.id",
+];
+
+/// Kafka as the transport.
+///
+/// ```
+/// let kafka = omnibox::Kafka::new("kafka-1:9092,kafka-2:9092")
+///     .topic_prefix("prod.")
+///     .set("compression.type", "zstd");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Kafka {
+    brokers: String,
+    properties: BTreeMap<String, String>,
+    prefix: String,
+    topics: BTreeMap<String, String>,
+}
+
+impl Kafka {
+    /// Bootstrap servers as `host:port`, with commas between them. Nothing connects until the service runs.
+    pub fn new(brokers: impl Into<String>) -> Self {
+        Self {
+            brokers: brokers.into(),
+            properties: BTreeMap::new(),
+            prefix: String::new(),
+            topics: BTreeMap::new(),
+        }
+    }
+
+    /// Sets a librdkafka property. One that is unknown, or would break a guarantee, is refused at start-up.
+    pub fn set(mut self, property: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.insert(property.into(), value.into());
+        self
+    }
+
+    /// Puts this before each topic's name on the broker. The code and the tables keep the bare name.
+    pub fn topic_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Gives one topic another name on the broker, in place of the prefix.
+    pub fn map_topic(mut self, in_code: impl Into<String>, on_broker: impl Into<String>) -> Self {
+        self.topics.insert(in_code.into(), on_broker.into());
+        self
+    }
+
+    pub(super) fn on_broker<'a>(&'a self, topic: &'a str) -> Cow<'a, str> {
+        match self.topics.get(topic) {
+            Some(mapped) => mapped.into(),
+            None if self.prefix.is_empty() => topic.into(),
+            None => format!("{}{topic}", self.prefix).into(),
+        }
+    }
+
+    pub(super) fn producer(&self) -> ClientConfig {
+        self.config(PRODUCER, PRODUCER_FIXED)
+    }
+
+    pub(super) fn consumer(&self, group: &str) -> ClientConfig {
+        let mut config = self.config(CONSUMER, CONSUMER_FIXED);
+        config.set("group.id", group);
+        config
+    }
+
+    fn config(&self, defaults: &Properties, fixed: &Properties) -> ClientConfig {
+        let own = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("client.id", "omnibox");
+        for (name, value) in defaults.iter().copied().chain(own).chain(fixed.iter().copied()) {
+            // Were both names set, either might win.
+            let name = match name {
+                "delivery.timeout.ms" => "message.timeout.ms",
+                "queue.buffering.max.ms" => "linger.ms",
+                name => name,
+            };
+            config.set(name, value);
+        }
+        config
+    }
+
+    pub(super) fn mistakes(&self, consumed: &[String]) -> Vec<String> {
+        let mut mistakes = Vec::new();
+        if self.brokers.trim_matches([' ', ',']).is_empty() {
+            mistakes.push("no Kafka brokers are named".into());
+        }
+        for (name, value) in &self.properties {
+            let fixed = PRODUCER_FIXED.iter().chain(CONSUMER_FIXED).find(|(fixed, _)| fixed == name);
+            let random = name == "partitioner" && value == "random";
+            if random || REFUSED.contains(&name.as_str()) || fixed.is_some_and(|(_, needed)| needed != value)
+            {
+                mistakes.push(format!("Kafka property `{name}` cannot be set so: the guarantees rest on it"));
+            } else if let Err(error) = ClientConfig::new().set(name, value).create_native_config() {
+                match client_error(error) {
+                    Error::Setup(found) => mistakes.extend(found),
+                    error => mistakes.push(format!("Kafka property `{name}`: {error}")),
+                }
+            }
+        }
+        let prefixed = format!("{}topic", self.prefix);
+        for name in
+            self.topics.iter().flat_map(|(in_code, on_broker)| [in_code, on_broker]).chain([&prefixed])
+        {
+            mistakes
+                .extend(names::check_topic(name).err().map(|rule| format!("topic mapping {name:?}: {rule}")));
+        }
+        let mut in_code = BTreeMap::new();
+        for topic in consumed {
+            if let Some(other) = in_code.insert(self.on_broker(topic), topic).filter(|other| *other != topic)
+            {
+                mistakes
+                    .push(format!("topics {other:?} and {topic:?} are mapped to one topic on the broker"));
+            }
+        }
+        mistakes
+    }
+}
+
+/// Leaves out the properties' values, which can be passwords.
+impl fmt::Debug for Kafka {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kafka")
+            .field("brokers", &self.brokers)
+            .field("properties", &self.properties.keys())
+            .field("prefix", &self.prefix)
+            .field("topics", &self.topics)
+            .finish()
+    }
+}

@@ -1,0 +1,17 @@
+//! What must hold on every store: each file is compiled once for each.
+#![allow(clippy::duplicate_mod)]
+
+macro_rules! suite {
+    ($name:ident, $driver:ty) => {
+        #[path = "."]
+        mod $name {
+            type Db = $driver;
+            type World = crate::support::World<Db>;
+
+            mod effects;
+        }
+    };
+}
+
+suite!(postgres, sqlx::Postgres);
+suite!(sqlite, sqlx::Sqlite);

@@ -1,0 +1,30 @@
+//! A database, a broker and a service for each test.
+
+mod broker;
+mod database;
+mod proxy;
+mod world;
+
+use std::time::Duration;
+
+pub(crate) use broker::{Broker, Raw, Seen};
+pub(crate) use database::{TestDatabase, TestDriver};
+pub(crate) use proxy::Proxy;
+pub(crate) use world::{Running, Step, World, keyed, quick_retry, step};
+
+/// Long enough for a loaded two-core machine. Only a failing test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until a condition holds, and fails the test if it never does.
+macro_rules! eventually {
+    ($condition:expr) => {{
+        let deadline = std::time::Instant::now() + $crate::support::PATIENCE;
+        let mut poll = tokio::time::interval(std::time::Duration::from_millis(20));
+        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !$condition {
+            assert!(std::time::Instant::now() < deadline, "never true: {}", stringify!($condition));
+            poll.tick().await;
+        }
+    }};
+}
+pub(crate) use eventually;

@@ -1,0 +1,211 @@
+//! One test's surroundings: topic `steps`, whose handler writes each step to table `effects`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use omnibox::{
+    Admin, Builder, Event, EventSchema, Group, HandlerResult, Handlers, IntoDraft, MessageState, Omnibox, On,
+    Outbox, Queue, Retry, Stats, StoredMessage,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::{Pool, Transaction};
+use tokio::{sync::oneshot, task::JoinHandle};
+
+use super::{Broker, Raw, Seen, TestDatabase, TestDriver};
+
+/// The `n`th event of a key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(topic = "steps", event_type = "step", version = 1)]
+pub(crate) struct Step {
+    #[event(key)]
+    pub key: String,
+    pub n: i64,
+}
+
+pub(crate) fn step(key: impl ToString, n: i64) -> Step {
+    Step { key: key.to_string(), n }
+}
+
+impl Step {
+    /// As another producer would send it. The same step has the same id.
+    pub(crate) fn raw(&self) -> Raw {
+        Raw { key: Some(self.key.clone().into()), ..Raw::default() }
+            .value(serde_json::to_vec(self).unwrap())
+            .header("event_id", format!("{}-{}", self.key, self.n))
+            .header("event_type", "step")
+    }
+
+    pub(crate) fn of((_, raw): &Seen) -> Self {
+        serde_json::from_slice(raw.value.as_ref().unwrap()).unwrap()
+    }
+
+    pub(crate) async fn apply<DB: TestDriver>(&self, tx: &mut Transaction<'_, DB>) -> sqlx::Result<()> {
+        DB::execute(tx, format!("INSERT INTO effects (key, n) VALUES ('{}', {})", self.key, self.n)).await
+    }
+}
+
+/// Each key's numbers, in the order given.
+pub(crate) fn keyed(steps: impl IntoIterator<Item = Step>) -> BTreeMap<String, Vec<i64>> {
+    let mut keyed = BTreeMap::<_, Vec<_>>::new();
+    steps.into_iter().for_each(|Step { key, n }| keyed.entry(key).or_default().push(n));
+    keyed
+}
+
+pub(crate) fn quick_retry(attempts: u32) -> Retry {
+    Retry::attempts(attempts).delays(Duration::from_millis(10), Duration::from_millis(50))
+}
+
+pub(crate) struct World<DB: TestDriver> {
+    pub pool: Pool<DB>,
+    pub admin: Admin,
+    pub broker: Broker,
+    pub group: String,
+    pub database: TestDatabase<DB>,
+}
+
+impl<DB: TestDriver> World<DB> {
+    pub(crate) async fn new() -> Self {
+        Self::on(Broker::new(), 4).await
+    }
+
+    pub(crate) async fn mocked() -> Self {
+        Self::on(Broker::mocked(), 4).await
+    }
+
+    pub(crate) async fn on(broker: Broker, partitions: i32) -> Self {
+        let filter = tracing_subscriber::EnvFilter::from_default_env();
+        let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
+        let database = TestDatabase::<DB>::new().await;
+        let (pool, group) = (database.pool.clone(), format!("{}group", broker.prefix));
+        let world = Self { admin: Admin::new(pool.clone()), pool, broker, group, database };
+        world.admin.migrate().await.unwrap();
+        world
+            .execute(format!("CREATE TABLE effects (id {} PRIMARY KEY, key text, n bigint)", DB::SERIAL))
+            .await;
+        world.broker.create_topic("steps", partitions).await;
+        world
+    }
+
+    /// Runs SQL in which `omnibox.` stands before our tables.
+    pub(crate) async fn execute(&self, sql: impl AsRef<str>) {
+        let sql = sql.as_ref().replace("omnibox.", DB::PREFIX);
+        DB::execute(&mut *self.pool.acquire().await.unwrap(), sql).await.unwrap();
+    }
+
+    /// The one number that `SELECT {sql}` gives.
+    pub(crate) async fn number(&self, sql: &str) -> i64 {
+        let sql = format!("SELECT '', CAST((SELECT {}) AS bigint)", sql.replace("omnibox.", DB::PREFIX));
+        DB::pairs(&self.pool, sql).await[0].1
+    }
+
+    pub(crate) async fn count(&self, table: &str) -> i64 {
+        self.number(&format!("count(*) FROM {table}")).await
+    }
+
+    pub(crate) async fn effects(&self) -> BTreeMap<String, Vec<i64>> {
+        let rows = DB::pairs(&self.pool, "SELECT key, n FROM effects ORDER BY id".into()).await;
+        keyed(rows.into_iter().map(|(key, n)| Step { key, n }))
+    }
+
+    pub(crate) async fn publish(&self, events: impl IntoIterator<Item: IntoDraft>) {
+        let mut tx = self.pool.begin().await.unwrap();
+        Outbox::new().publish_all(&mut tx, events).await.unwrap();
+        tx.commit().await.unwrap();
+    }
+
+    pub(crate) async fn produce(&self, steps: impl IntoIterator<Item = Step>) {
+        self.broker.produce("steps", steps.into_iter().map(|step| step.raw())).await;
+    }
+
+    /// The first delivery of each of `count` steps on the broker, by key.
+    pub(crate) fn delivered(&self, count: usize) -> BTreeMap<String, Vec<i64>> {
+        let firsts = |seen: &[Seen]| {
+            let mut known = std::collections::HashSet::new();
+            seen.iter()
+                .map(Step::of)
+                .filter(|step| known.insert((step.key.clone(), step.n)))
+                .collect::<Vec<_>>()
+        };
+        keyed(firsts(&self.broker.read("steps", |seen| seen.len() >= count && firsts(seen).len() >= count)))
+    }
+
+    pub(crate) async fn stored(&self) -> Vec<StoredMessage> {
+        self.admin.messages(Queue::Group(&self.group), 0, 10_000).await.unwrap()
+    }
+
+    pub(crate) async fn unsent(&self) -> Vec<StoredMessage> {
+        self.admin.messages(Queue::Relay("default"), 0, 10_000).await.unwrap()
+    }
+
+    pub(crate) async fn states(&self) -> Vec<MessageState> {
+        self.stored().await.iter().map(|message| message.state).collect()
+    }
+
+    pub(crate) fn builder(&self) -> Builder<DB> {
+        self.builder_on(self.pool.clone())
+    }
+
+    pub(crate) fn builder_on(&self, pool: Pool<DB>) -> Builder<DB> {
+        Omnibox::builder(pool, self.broker.kafka()).lease(Duration::from_secs(3))
+    }
+
+    /// The group, with three quick attempts.
+    pub(crate) fn settings(&self) -> Group {
+        Group::new(&self.group).retry(quick_retry(3))
+    }
+
+    /// Applies each step, and then ends as `outcome` says.
+    pub(crate) fn handlers(
+        &self,
+        outcome: impl Fn(&Event<Step>) -> HandlerResult + Clone + Send + Sync + 'static,
+    ) -> Handlers<(), DB> {
+        Handlers::new().handle_in_transaction(On::<Step>::event("steps"), move |step, tx, _| {
+            let outcome = outcome.clone();
+            Box::pin(async move {
+                step.apply(tx).await?;
+                outcome(&step)
+            })
+        })
+    }
+
+    pub(crate) async fn relay(&self) -> Running {
+        Running::start(self.builder().relay()).await
+    }
+
+    pub(crate) async fn consume(&self, handlers: Handlers<(), DB>) -> Running {
+        Running::start(self.builder().consume(self.settings(), handlers, ())).await
+    }
+}
+
+/// A service in the background. Dropping it is a crash.
+pub(crate) struct Running {
+    pub stats: Stats,
+    stop: Option<oneshot::Sender<()>>,
+    task: JoinHandle<omnibox::Result<()>>,
+}
+
+impl Running {
+    pub(crate) async fn start<DB: TestDriver>(builder: Builder<DB>) -> Self {
+        let (service, (stop, stopped)) = (builder.build().await.unwrap(), oneshot::channel());
+        Self { stats: service.stats(), stop: Some(stop), task: tokio::spawn(service.run_until(stopped)) }
+    }
+
+    pub(crate) fn begin_stopping(&mut self) {
+        self.stop = None;
+    }
+
+    pub(crate) async fn stop(mut self) {
+        self.begin_stopping();
+        self.ended().await.unwrap();
+    }
+
+    pub(crate) async fn ended(mut self) -> omnibox::Result<()> {
+        tokio::time::timeout(super::PATIENCE, &mut self.task).await.unwrap().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
