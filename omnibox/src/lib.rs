@@ -13,6 +13,8 @@ mod dispatch;
 #[cfg(feature = "runtime")]
 mod error;
 #[cfg(feature = "runtime")]
+mod export;
+#[cfg(feature = "runtime")]
 mod handler;
 #[cfg(feature = "runtime")]
 mod inbox;
@@ -35,6 +37,7 @@ mod transport;
 pub use {
     dispatch::{Retry, Stats},
     error::{Error, Result},
+    export::AsyncApi,
     handler::*,
     inbox::Group,
     message::Headers,

@@ -34,7 +34,12 @@ impl Attribute {
                 "event_type" => set(&mut event_type, &meta, "a string", r#""order.placed""#),
                 "version" => set(&mut version, &meta, "a whole number", "1"),
                 "migrates_from" => set(&mut migrates_from, &meta, "a type, without quotes", "OrderPlacedV1"),
-                "key" => set(&mut key, &meta, "a function of `&Self`, without quotes", "Self::order_id"),
+                "key" => set(
+                    &mut key,
+                    &meta,
+                    "a function (a field is marked with `#[event(key)]`)",
+                    "Self::order_id",
+                ),
                 unknown => Err(meta.error(format!(
                     "unknown argument `{unknown}`: use `topic`, `event_type`, `version`, `migrates_from` or \
                      `key`"

@@ -1,8 +1,8 @@
 //! The generated code. Each bound is asked for in one place, at the user's token, so it fails once.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::{DeriveInput, Error, Ident, spanned::Spanned};
+use quote::{ToTokens, quote};
+use syn::{DeriveInput, Error, Ident, TypePath, spanned::Spanned};
 
 use super::{
     attribute::Attribute,
@@ -21,13 +21,9 @@ pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> T
     let check_event_type = check(quote!(assert_event_type), event_type);
     let check_version = check(quote!(assert_event_version), version);
     let check_topic = topic.as_ref().map(|topic| check(quote!(assert_event_topic), topic));
-    let check_step = migrates_from
-        .as_ref()
-        .map(|previous| at(previous.span(), quote!(#private::assert_migration::<#name>();)));
-    let only_successor = migrates_from.as_ref().map(|previous| {
-        at(previous.span(), quote!(impl #private::OnlyOneVersionMayMigrateFrom for #previous {}))
-    });
-    let step = migrates_from.as_ref().map(|previous| quote!(.migrates_from::<#previous>()));
+    let (step, check_step) =
+        migrates_from.as_ref().map(|previous| migration(name, previous, &omnibox)).unzip();
+    let step = option(step);
     let has_topic = topic
         .as_ref()
         .map(|topic| quote!(impl #private::HasTopic for #name { const NAME: &'static str = #topic; }));
@@ -43,11 +39,10 @@ pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> T
                 const EVENT_TYPE: &'static str = #event_type;
                 const VERSION: u32 = #version;
                 const TOPIC: ::core::option::Option<&'static str> = #topic;
-                const DERIVED: #private::Derived<Self> = #private::derived::<#name>(#key_description) #step;
+                const DERIVED: #private::Derived<Self> = #private::derived::<#name>(#key_description, #step);
                 #key
             }
             #has_topic
-            #only_successor
             #private::link_event!(#private::LinkedEvent::of::<#name>());
             #check_event_type
             #check_version
@@ -55,6 +50,24 @@ pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> T
             #check_step
         };
     }
+}
+
+/// The step for `Derived`, and the statements that check it.
+///
+/// Neither names `LINEAGE`, which in a loop of versions is a cycle of constants. Both begin by asking `#old`
+/// for a constant, so that if `previous` is no event they fail in the same words, which are printed once.
+fn migration(name: &Ident, previous: &TypePath, omnibox: &TokenStream) -> (TokenStream, TokenStream) {
+    let private = quote!(#omnibox::__private);
+    let old = quote!(<#previous as #omnibox::EventSchema>);
+    let step = quote! {{
+        let _ = #old::VERSION;
+        #private::step::<#previous, Self>()
+    }};
+    let check = quote! {
+        impl #private::OnlyOneVersionMayMigrateFrom for #previous {}
+        #private::assert_migration::<#name>(#old::EVENT_TYPE, #old::VERSION);
+    };
+    (step, at(previous.span(), check))
 }
 
 /// Reports `error` from inside an impl, so that code which uses the type adds no errors of its own.
@@ -81,11 +94,7 @@ pub(super) fn stand_in(input: &DeriveInput, error: &Error) -> TokenStream {
 
 fn key_method(key: &Key, omnibox: &TokenStream) -> TokenStream {
     let body = match key {
-        Key::Function(function) => {
-            let call = quote_spanned!(function.span()=> #function);
-            let key_by = at(function.span(), quote!(#omnibox::__private::key_by));
-            quote!(#key_by(#call, self))
-        }
+        Key::Function(function) => at(function.span(), quote!(#omnibox::__private::key_by(#function, self))),
         Key::Fields(fields) => {
             let arms = fields.iter().map(|KeyField { variant, member, ty, .. }| {
                 let variant = variant.iter();

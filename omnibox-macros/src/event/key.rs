@@ -32,6 +32,14 @@ impl<'a> Key<'a> {
                 return Err(Error::new_spanned(data.union_token, "a union cannot be an event: use an enum"));
             }
         };
+        if let (Data::Struct(data), Some(name)) =
+            (&input.data, function.and_then(|path| path.path.get_ident()))
+            && data.fields.iter().any(|field| field.ident.as_ref() == Some(name))
+        {
+            let message =
+                format!("`key` takes a function: to use the field `{name}`, put `#[event(key)]` on it");
+            return Err(Error::new(name.span(), message));
+        }
         match (fields.first(), function) {
             (Some(field), Some(_)) => {
                 let message = "an event has one key: remove this mark, or `key = ..` from the type";

@@ -16,7 +16,7 @@ use super::{
 ///
 /// ```text
 /// cannot decode order.placed v1 (to migrate to v3) at $.lines[0].cents: found a string, expected i64
-/// cannot decode order.placed v1: the migration from v2 to v3 refused it
+/// cannot decode order.placed v1 (to migrate to v3): the migration from v2 to v3 refused it
 /// ```
 pub struct DecodeError(Box<Failure>);
 

@@ -15,32 +15,36 @@ pub struct Derived<E> {
 }
 
 /// The way to `E` from the version before it.
-pub(super) struct Step<E> {
-    pub lineage: &'static Lineage,
-    pub decode: fn(u32, &[u8]) -> Result<E, DecodeError>,
+pub struct Step<E> {
+    pub(super) lineage: &'static Lineage,
+    pub(super) decode: fn(u32, &[u8]) -> Result<E, DecodeError>,
 }
 
-pub const fn derived<E: DerivesJsonSchema>(key: Option<&'static str>) -> Derived<E> {
-    Derived { key, describe: E::describe, step: None }
+/// Asks for the JSON Schema, once.
+pub const fn derived<E: DerivesJsonSchema>(key: Option<&'static str>, step: Option<Step<E>>) -> Derived<E> {
+    Derived { key, describe: E::describe, step }
 }
 
-impl<E: EventSchema> Derived<E> {
-    pub const fn migrates_from<Old: EventSchema + MigratesTo<E>>(self) -> Self {
-        let decode = |version, json: &[u8]| {
+/// Asks for the conversion, once.
+pub const fn step<Old: EventSchema + MigratesTo<New>, New: EventSchema>() -> Step<New> {
+    Step {
+        lineage: Old::LINEAGE,
+        decode: |version, json| {
             let refused =
-                |reason| DecodeError::refused(E::EVENT_TYPE, version, (Old::VERSION, E::VERSION), reason);
+                |reason| DecodeError::refused(New::EVENT_TYPE, version, (Old::VERSION, New::VERSION), reason);
             Old::decode(version, json)?.migrate().map_err(refused)
-        };
-        Self { step: Some(Step { lineage: Old::LINEAGE, decode }), ..self }
+        },
     }
 }
 
+/// `JsonSchema`, with an error that says what to add.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no JSON Schema, which every event needs",
     label = "has no JSON Schema",
     note = "add `#[derive(schemars::JsonSchema)]` to `{Self}`, with version 1 of schemars"
 )]
 pub trait DerivesJsonSchema {
+    /// The root schema.
     fn describe(generator: SchemaGenerator) -> Schema;
 }
 
@@ -51,12 +55,14 @@ impl<T: JsonSchema> DerivesJsonSchema for T {
     }
 }
 
+/// `From` or `TryFrom`, with an error that says what to add.
 #[diagnostic::on_unimplemented(
     message = "there is no migration from `{Self}` to `{New}`",
     label = "does not convert to `{New}`",
     note = "add `impl From<{Self}> for {New}`, or `TryFrom` with an error that implements `Display`"
 )]
 pub trait MigratesTo<New> {
+    /// The error is the text of the refusal.
     fn migrate(self) -> Result<New, String>;
 }
 
@@ -73,6 +79,7 @@ pub trait OnlyOneVersionMayMigrateFrom {}
 
 /// Has no supertrait, so that a missing serde derive is not reported again for `Publishable`.
 pub trait HasTopic {
+    /// The topic.
     const NAME: &'static str;
 }
 
@@ -80,6 +87,7 @@ pub trait HasTopic {
 pub struct LinkedEvent(pub(super) fn() -> &'static Lineage);
 
 impl LinkedEvent {
+    /// Puts off evaluating the lineage, which `cargo check` would pay for.
     pub const fn of<E: EventSchema>() -> Self {
         Self(|| E::LINEAGE)
     }
@@ -87,28 +95,41 @@ impl LinkedEvent {
 
 inventory::collect!(LinkedEvent);
 
+/// The key that a `key = function` gives.
 pub fn key_by<'e, E, K: EventKey>(function: impl FnOnce(&'e E) -> K, event: &'e E) -> Option<String> {
     function(event).to_key()
 }
 
+/// Fails the build on an illegal topic.
 #[track_caller]
 pub const fn assert_event_topic(topic: &str) {
     obey(names::check_topic(topic));
 }
 
+/// Fails the build on an illegal event type.
 #[track_caller]
 pub const fn assert_event_type(event_type: &str) {
     obey(names::check_event_type(event_type));
 }
 
+/// Fails the build on an illegal version.
 #[track_caller]
 pub const fn assert_event_version(version: u32) {
     obey(names::check_version(version));
 }
 
+/// Fails the build on a step that goes backwards or to another event type. A loop has such a step.
 #[track_caller]
-pub const fn assert_migration<E: EventSchema>() {
-    let _ = E::VERSION;
+pub const fn assert_migration<E: EventSchema>(old_event_type: &str, old_version: u32) {
+    assert!(
+        names::same(old_event_type, E::EVENT_TYPE),
+        "a migration stays within one event type: give both versions the same `event_type`"
+    );
+    assert!(
+        old_version < E::VERSION,
+        "a migration goes forwards: raise `version` above that of this type, or move `migrates_from` to the \
+         newer of the two"
+    );
 }
 
 #[track_caller]

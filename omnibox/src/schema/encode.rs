@@ -96,3 +96,35 @@ compounds! {
     SerializeStruct { serialize_field(&mut Self, Name) }
     SerializeStructVariant { serialize_field(&mut Self, Name) }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::encode_json;
+
+    #[derive(serde::Serialize)]
+    enum Reading {
+        One(Option<f32>),
+        Pair(u128, f64),
+        Many { by_hour: BTreeMap<u8, Vec<(f64,)>> },
+    }
+
+    fn readings(number: f32) -> [Reading; 3] {
+        let by_hour = [(1, vec![(number.into(),)])].into();
+        [Reading::One(Some(number)), Reading::Pair(u128::MAX, number.into()), Reading::Many { by_hour }]
+    }
+
+    #[test]
+    fn a_float_that_json_cannot_hold_is_refused_wherever_it_is() {
+        for reading in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY].into_iter().flat_map(readings) {
+            assert_eq!(encode_json(&reading).unwrap_err().to_string(), "JSON cannot hold NaN or infinity");
+        }
+    }
+
+    #[test]
+    fn a_real_null_is_written_as_serde_json_does() {
+        let payload = (readings(0.5), Reading::One(None), "null");
+        assert_eq!(encode_json(&payload).unwrap(), serde_json::to_string(&payload).unwrap());
+    }
+}

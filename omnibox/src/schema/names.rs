@@ -40,3 +40,13 @@ pub(crate) const fn check_version(version: u32) -> Result<(), &'static str> {
     }
     Ok(())
 }
+
+/// `a == b`, for use in constants.
+pub(crate) const fn same(a: &str, b: &str) -> bool {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let mut at = 0;
+    while at < a.len() && at < b.len() && a[at] == b[at] {
+        at += 1;
+    }
+    at == a.len() && at == b.len()
+}

@@ -1,0 +1,8 @@
+#[derive(serde::Serialize, serde::Deserialize, omnibox::EventSchema)]
+#[event(topic = "orders", event_type = "order.placed", version = 1)]
+struct OrderPlaced {
+    #[event(key)]
+    order_id: u64,
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use omnibox::EventSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "", version = 1)]
+struct OrderPlaced;
+
+fn main() {}

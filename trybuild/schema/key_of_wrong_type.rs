@@ -1,0 +1,12 @@
+use omnibox::EventSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 1)]
+struct OrderPlaced {
+    #[event(key)]
+    total: f64,
+}
+
+fn main() {}

@@ -1,0 +1,29 @@
+use omnibox::EventSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 1)]
+struct V1;
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 2, migrates_from = V1)]
+struct V2;
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 3, migrates_from = V1)]
+struct V3;
+
+impl From<V1> for V2 {
+    fn from(_: V1) -> Self {
+        Self
+    }
+}
+
+impl From<V1> for V3 {
+    fn from(_: V1) -> Self {
+        Self
+    }
+}
+
+fn main() {}

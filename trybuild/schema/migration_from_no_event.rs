@@ -1,0 +1,17 @@
+use omnibox::EventSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+struct V1;
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 2, migrates_from = V1)]
+struct V2;
+
+impl From<V1> for V2 {
+    fn from(_: V1) -> Self {
+        Self
+    }
+}
+
+fn main() {}

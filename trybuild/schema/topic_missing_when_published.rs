@@ -1,0 +1,13 @@
+use omnibox::EventSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[event(event_type = "order.placed", version = 1)]
+struct OrderPlaced;
+
+fn publish(_: &impl omnibox::Publishable) {}
+
+fn main() {
+    publish(&OrderPlaced);
+}
