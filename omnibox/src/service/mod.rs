@@ -3,7 +3,7 @@
 mod admin;
 mod builder;
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use admin::{Admin, Obstacle, Queue};
 pub use builder::Builder;
@@ -53,7 +53,10 @@ impl Omnibox {
         self.inboxes.into_iter().for_each(|inbox| drop(tasks.spawn(inbox.run())));
 
         let mut result = tokio::select! {
-            () = pin!(async { drop(shutdown.await) }) => Ok(()),
+            _signal = shutdown => {
+                self.context.stop.cancel();
+                Ok(())
+            }
             Some(ended) = tasks.join_next() => ended.map_err(Error::task).flatten(),
         };
         self.context.stop.cancel();

@@ -66,14 +66,29 @@ impl Tx<'_> {
         self.query("SELECT version FROM omnibox.migrations").count().await.map(Some)
     }
 
-    async fn create_migrations_table(&mut self) -> sqlx::Result<()> {
+    async fn create_migrations_table(&mut self) -> Result<()> {
         let name = self.store.schema().name();
         // `IF NOT EXISTS` would ask for the right to create schemas even where an administrator made this one.
         if self.store.is_postgres()
             && self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1").bind(name).count().await? == 0
         {
-            self.script(format!("CREATE SCHEMA \"{name}\"")).await?;
+            self.create_schema(name).await?;
         }
-        self.query("CREATE TABLE omnibox.migrations (version integer PRIMARY KEY)").run().await
+        Ok(self.query("CREATE TABLE omnibox.migrations (version integer PRIMARY KEY)").run().await?)
+    }
+
+    /// A schema that is named like the role comes first in the default search path. The host's statements
+    /// would then find our tables, or make new ones, in place of its own.
+    async fn create_schema(&mut self, name: &str) -> Result<()> {
+        let hosts_tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() LIMIT 1";
+        let had_tables = self.query(hosts_tables).count().await?;
+        self.script(format!("CREATE SCHEMA \"{name}\"")).await?;
+        if self.query(hosts_tables).count().await? < had_tables {
+            return Err(Error::setup(format!(
+                "a schema `{name}` would come before the existing tables in this role's search_path: choose \
+                 another schema, or run `ALTER ROLE CURRENT_USER SET search_path = public`"
+            )));
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,16 @@ macro_rules! suite {
             type Db = $driver;
             type World = crate::support::World<Db>;
 
+            mod atomic;
+            mod deploys;
             mod effects;
+            mod failures;
+            mod order;
+            mod outages;
+            mod pruning;
+            mod setup;
+            mod shutdown;
+            mod strays;
         }
     };
 }

@@ -2,15 +2,19 @@
 
 mod broker;
 mod database;
+mod gate;
 mod proxy;
+mod step;
 mod world;
 
 use std::time::Duration;
 
 pub(crate) use broker::{Broker, Raw, Seen};
 pub(crate) use database::{TestDatabase, TestDriver};
+pub(crate) use gate::{Fault, Gate};
 pub(crate) use proxy::Proxy;
-pub(crate) use world::{Running, Step, World, keyed, quick_retry, step};
+pub(crate) use step::{Step, Stride, keyed, step};
+pub(crate) use world::{Running, World, quick_retry};
 
 /// Long enough for a loaded two-core machine. Only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,53 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use omnibox::{
-    Admin, Builder, Event, EventSchema, Group, HandlerResult, Handlers, IntoDraft, MessageState, Omnibox, On,
-    Outbox, Queue, Retry, Stats, StoredMessage,
+    Admin, Builder, Event, Group, HandlerResult, Handlers, IntoDraft, MessageState, Omnibox, On, Outbox,
+    Queue, Retry, Stats, StoredMessage,
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use sqlx::{Pool, Transaction};
+use sqlx::Pool;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::{Broker, Raw, Seen, TestDatabase, TestDriver};
-
-/// The `n`th event of a key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EventSchema)]
-#[event(topic = "steps", event_type = "step", version = 1)]
-pub(crate) struct Step {
-    #[event(key)]
-    pub key: String,
-    pub n: i64,
-}
-
-pub(crate) fn step(key: impl ToString, n: i64) -> Step {
-    Step { key: key.to_string(), n }
-}
-
-impl Step {
-    /// As another producer would send it. The same step has the same id.
-    pub(crate) fn raw(&self) -> Raw {
-        Raw { key: Some(self.key.clone().into()), ..Raw::default() }
-            .value(serde_json::to_vec(self).unwrap())
-            .header("event_id", format!("{}-{}", self.key, self.n))
-            .header("event_type", "step")
-    }
-
-    pub(crate) fn of((_, raw): &Seen) -> Self {
-        serde_json::from_slice(raw.value.as_ref().unwrap()).unwrap()
-    }
-
-    pub(crate) async fn apply<DB: TestDriver>(&self, tx: &mut Transaction<'_, DB>) -> sqlx::Result<()> {
-        DB::execute(tx, format!("INSERT INTO effects (key, n) VALUES ('{}', {})", self.key, self.n)).await
-    }
-}
-
-/// Each key's numbers, in the order given.
-pub(crate) fn keyed(steps: impl IntoIterator<Item = Step>) -> BTreeMap<String, Vec<i64>> {
-    let mut keyed = BTreeMap::<_, Vec<_>>::new();
-    steps.into_iter().for_each(|Step { key, n }| keyed.entry(key).or_default().push(n));
-    keyed
-}
+use super::{Broker, Seen, Step, TestDatabase, TestDriver, keyed};
 
 pub(crate) fn quick_retry(attempts: u32) -> Retry {
     Retry::attempts(attempts).delays(Duration::from_millis(10), Duration::from_millis(50))
@@ -141,6 +101,14 @@ impl<DB: TestDriver> World<DB> {
         self.stored().await.iter().map(|message| message.state).collect()
     }
 
+    /// Waits until the relay's leader has renewed its lease this often.
+    pub(crate) async fn renewals(&self, count: usize) {
+        for _ in 0..count {
+            self.execute("UPDATE omnibox.relays SET lease_until = NULL").await;
+            super::eventually!(self.count("omnibox.relays WHERE lease_until IS NOT NULL").await == 1);
+        }
+    }
+
     pub(crate) fn builder(&self) -> Builder<DB> {
         self.builder_on(self.pool.clone())
     }
@@ -180,7 +148,7 @@ impl<DB: TestDriver> World<DB> {
 /// A service in the background. Dropping it is a crash.
 pub(crate) struct Running {
     pub stats: Stats,
-    stop: Option<oneshot::Sender<()>>,
+    stop: Option<oneshot::Sender<oneshot::Sender<()>>>,
     task: JoinHandle<omnibox::Result<()>>,
 }
 
@@ -190,12 +158,15 @@ impl Running {
         Self { stats: service.stats(), stop: Some(stop), task: tokio::spawn(service.run_until(stopped)) }
     }
 
-    pub(crate) fn begin_stopping(&mut self) {
-        self.stop = None;
+    /// Returns once the service has taken the signal.
+    pub(crate) async fn stopping(&mut self) {
+        let (signal, dropped) = oneshot::channel();
+        let _ = self.stop.take().unwrap().send(signal);
+        let _ = dropped.await;
     }
 
     pub(crate) async fn stop(mut self) {
-        self.begin_stopping();
+        self.stopping().await;
         self.ended().await.unwrap();
     }
 
