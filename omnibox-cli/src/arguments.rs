@@ -1,0 +1,57 @@
+//! The command line.
+
+use clap::{
+    Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+use crate::{
+    commands::{Migrate, Relay},
+    database::DatabaseArguments,
+};
+
+/// Sets up the tables of omnibox, and relays their events to Kafka.
+#[derive(Parser)]
+#[command(name = "omnibox", version, after_help = crate::failure::EXIT_CODES)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub subcommand: Subcommand,
+    #[command(flatten)]
+    pub database: DatabaseArguments,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Subcommand {
+    /// Create or upgrade the tables; safe from many processes at once
+    Migrate(Migrate),
+    /// Carry committed events to Kafka until SIGINT or SIGTERM
+    Relay(Relay),
+}
+
+impl Arguments {
+    /// Exits on a mistake, and after `--help` or `--version`.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|error| without_values(error).exit())
+    }
+}
+
+/// clap quotes what it refuses, and a URL or a property in the wrong place may hold a password.
+fn without_values(mut error: clap::Error) -> clap::Error {
+    let quoted = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        _ => ContextKind::InvalidValue,
+    };
+    let Some(ContextValue::String(text)) = error.get(quoted) else { return error };
+    let is_word = text.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-');
+    let harmless = match quoted {
+        ContextKind::InvalidArg => text.starts_with('-') && (is_word || text.len() == 2),
+        ContextKind::InvalidSubcommand => is_word,
+        _ => text.is_empty(),
+    };
+    if !harmless {
+        error.insert(quoted, ContextValue::String("<hidden>".into()));
+        error.remove(ContextKind::Suggested);
+    }
+    error
+}

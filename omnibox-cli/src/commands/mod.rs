@@ -1,0 +1,19 @@
+//! One file for each subcommand.
+
+mod migrate;
+mod relay;
+
+pub(crate) use migrate::Migrate;
+use omnibox::Database;
+pub(crate) use relay::Relay;
+use sqlx::Pool;
+
+use crate::failure::Failure;
+
+/// A subcommand, written once for both databases.
+pub(crate) trait Command {
+    /// Whether a missing SQLite file is created. For most commands it means a mistyped path.
+    const CREATES_FILE: bool = false;
+
+    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str) -> Result<(), Failure>;
+}

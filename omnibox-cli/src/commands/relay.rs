@@ -1,0 +1,33 @@
+//! `omnibox relay`
+
+use omnibox::{Database, Omnibox};
+use sqlx::Pool;
+
+use super::Command;
+use crate::{failure::Failure, kafka::KafkaArguments, signals};
+
+#[derive(clap::Args)]
+pub(crate) struct Relay {
+    /// Processes that use one name share one relay; each name sends every event
+    #[arg(long, default_value = "default")]
+    name: String,
+    #[command(flatten)]
+    kafka: KafkaArguments,
+}
+
+impl Command for Relay {
+    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str) -> Result<(), Failure> {
+        let service = Omnibox::builder(pool, self.kafka.settings())
+            .schema(schema)
+            .relay_with(omnibox::Relay::new(&self.name))
+            .build()
+            .await?;
+        // Until here nothing is in flight, and a signal may end the process at once.
+        let stop = signals::stop_requested().map_err(Failure::Signals)?;
+        let stats = service.stats();
+        tracing::info!(name = self.name, schema, "started; one process of this name leads at a time");
+        service.run_until(stop).await?;
+        tracing::info!(relayed = stats.relayed(), "stopped");
+        Ok(())
+    }
+}
