@@ -3,5 +3,6 @@
 mod conformance;
 mod evolution;
 mod postgres;
+mod programs;
 mod support;
 mod wiring;

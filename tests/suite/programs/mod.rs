@@ -1,0 +1,10 @@
+//! The command and the examples, run as the child processes that users run.
+
+mod errors;
+mod group;
+mod ledger;
+mod ledger_handlers;
+mod migrate;
+mod process;
+mod quickstart;
+mod relay;

@@ -1,0 +1,97 @@
+//! A program that `scripts/test` has built, as a child process.
+
+use std::{
+    env, fs,
+    process::{Child, Command, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::support::eventually;
+
+/// The command on this database, with arguments that hold no spaces.
+pub(super) fn omnibox(database_url: &str, arguments: &str) -> Command {
+    let mut command = program("omnibox");
+    command.env("DATABASE_URL", database_url).args(arguments.split_whitespace());
+    command
+}
+
+pub(super) fn program(path: &str) -> Command {
+    let test = env::current_exe().unwrap();
+    let path = test.ancestors().nth(2).unwrap().join(path);
+    assert!(path.exists(), "{} is not built: run the tests with `scripts/test`", path.display());
+    let mut command = Command::new(path);
+    // A developer's own servers stay out of the tests.
+    command.env_remove("DATABASE_URL").env_remove("KAFKA_BROKERS").env_remove("RUST_LOG");
+    command
+}
+
+/// Dropping it kills the process.
+pub(super) struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+#[derive(Debug)]
+pub(super) struct Ended {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub(super) fn start(command: &mut Command) -> Self {
+        // Files, because a pipe that nobody reads would stall the process.
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Self { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    pub(super) async fn run(command: &mut Command) -> Ended {
+        Self::start(command).ended().await
+    }
+
+    /// Waits for a text on stderr.
+    pub(super) async fn logs(&mut self, text: &str) {
+        eventually!({
+            let running = self.child.try_wait().unwrap().is_none();
+            let found = read(&self.stderr).contains(text);
+            assert!(found || running, "it ended without logging {text:?}");
+            found
+        });
+    }
+
+    pub(super) async fn signal(self, signal: Signal) -> Ended {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.ended().await
+    }
+
+    pub(super) async fn ended(mut self) -> Ended {
+        eventually!(self.child.try_wait().unwrap().is_some());
+        let code = self.child.wait().unwrap().code();
+        Ended { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        // Shown only if the test fails.
+        eprintln!("--- process {} ---\n{}", self.child.id(), read(&self.stderr));
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub(super) fn success(self) -> Self {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self
+    }
+}
+
+fn read(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into()
+}
