@@ -148,6 +148,7 @@ async fn a_relay_that_loses_its_lease_sends_nothing_more() {
     eventually!(world.count("omnibox.relays WHERE holder IS NOT NULL").await == 1);
 
     world.broker.mock().broker_up(1).unwrap();
+    world.renewals(3).await;
     world.publish([&step("a", 3)]).await;
     assert_eq!(world.delivered(2)["a"], [1, 3]);
 }
