@@ -1,4 +1,11 @@
 //! Transactional messaging for Rust services.
+//!
+//! 1. Describe an event with [`derive@EventSchema`].
+//! 2. Publish it with the `Outbox`, in the same sqlx transaction as the change that it reports.
+//! 3. Handle it in an `#[event_handler]` function, whose writes are applied once.
+//! 4. Run the relay and the consumer groups with `Omnibox::builder`.
+//!
+//! The README has a whole service, and `docs/` is the manual.
 
 // The macros name this crate `::omnibox`, here too.
 extern crate self as omnibox;
@@ -41,13 +48,32 @@ pub use {
     handler::*,
     inbox::Group,
     message::Headers,
-    outbox::{Draft, InTransaction, IntoDraft, Outbox},
+    outbox::{Draft, IntoDraft, Outbox},
     relay::Relay,
     router::*,
     service::{Admin, Builder, Obstacle, Omnibox, Queue},
     store::{Database, LostRange, MessageState, StoredMessage},
     transport::*,
 };
+
+/// The manual's code is compiled and run with the other doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $file:literal,)*) => {$(
+            #[doc = include_str!(concat!("../../", $file))]
+            struct $name;
+        )*};
+    }
+
+    pages! {
+        Readme: "README.md",
+        Handlers: "docs/handlers.md",
+        Publishing: "docs/publishing.md",
+        Running: "docs/running.md",
+        Versioning: "docs/versioning.md",
+    }
+}
 
 /// What the macros expand to. Not part of the public interface.
 #[doc(hidden)]

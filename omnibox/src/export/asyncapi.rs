@@ -53,7 +53,7 @@ impl AsyncApi {
         for route in handlers.routes() {
             let (topic, selector) = (route.topic(), route.selector());
             let event_type = selector.event_type();
-            let mut messages = vec![if selector.to_string() == "tombstones" {
+            let mut messages = vec![if matches!(selector, crate::router::Selector::Tombstones) {
                 self.components.tombstone()
             } else {
                 self.components.event(event_type, selector.version(), selector.lineage())

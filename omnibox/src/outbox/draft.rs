@@ -149,7 +149,7 @@ impl fmt::Debug for Draft {
 /// What [`Outbox::publish`](crate::Outbox::publish) takes: a reference to a typed event, or a [`Draft`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be published",
-    note = "pass `&event`, where the event derives `EventSchema` with a `topic`, or pass a `Draft`"
+    note = "pass `&event`, where the event derives `EventSchema` and has `topic = \"..\"` in its `#[event(..)]`, or pass a `Draft`"
 )]
 pub trait IntoDraft {
     /// Serializes the event.

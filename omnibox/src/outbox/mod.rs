@@ -2,6 +2,7 @@
 
 mod draft;
 
+use futures_util::future::BoxFuture;
 use sqlx::Transaction;
 use tokio::sync::Notify;
 use uuid::Uuid;
@@ -52,15 +53,15 @@ impl Outbox {
     /// transaction usable.
     pub fn publish<'a, DB: Database>(
         &'a self,
-        tx: &'a mut impl InTransaction<DB>,
+        tx: &'a mut Transaction<'_, DB>,
         event: impl IntoDraft,
-    ) -> impl Future<Output = Result<Uuid>> + Send + 'a {
-        let (connection, draft) = (tx.connection(), event.into_draft());
-        async move {
+    ) -> BoxFuture<'a, Result<Uuid>> {
+        let (connection, draft) = (&mut **tx, event.into_draft());
+        Box::pin(async move {
             let draft = draft?;
             self.append::<DB>(connection, std::slice::from_ref(&draft)).await?;
             Ok(draft.event_id())
-        }
+        })
     }
 
     /// Publishes events in order, and returns their ids.
@@ -69,16 +70,16 @@ impl Outbox {
     /// If one is invalid, none is published, and the transaction stays usable.
     pub fn publish_all<'a, DB: Database>(
         &'a self,
-        tx: &'a mut impl InTransaction<DB>,
+        tx: &'a mut Transaction<'_, DB>,
         events: impl IntoIterator<Item: IntoDraft>,
-    ) -> impl Future<Output = Result<Vec<Uuid>>> + Send + 'a {
-        let connection = tx.connection();
+    ) -> BoxFuture<'a, Result<Vec<Uuid>>> {
+        let connection = &mut **tx;
         let drafts: Result<Vec<Draft>> = events.into_iter().map(IntoDraft::into_draft).collect();
-        async move {
+        Box::pin(async move {
             let drafts = drafts?;
             self.append::<DB>(connection, &drafts).await?;
             Ok(drafts.iter().map(Draft::event_id).collect())
-        }
+        })
     }
 
     async fn append<DB: Database>(&self, connection: &mut DB::Connection, drafts: &[Draft]) -> Result<()> {
@@ -89,28 +90,5 @@ impl Outbox {
         }
         PUBLISHED.notify_waiters();
         Ok(())
-    }
-}
-
-/// An open sqlx transaction. A pool or a bare connection is not one: the event would leave even if the
-/// change that it reports failed.
-#[diagnostic::on_unimplemented(
-    message = "an event is published inside a transaction, and `{Self}` is not one",
-    label = "pass `&mut tx` here",
-    note = "begin with `let mut tx = pool.begin().await?`, make your change, publish, then `tx.commit().await?`"
-)]
-pub trait InTransaction<DB: Database>: sealed::Sealed<DB> {}
-
-mod sealed {
-    pub trait Sealed<DB: sqlx::Database> {
-        fn connection(&mut self) -> &mut DB::Connection;
-    }
-}
-
-impl<DB: Database> InTransaction<DB> for Transaction<'_, DB> {}
-
-impl<DB: Database> sealed::Sealed<DB> for Transaction<'_, DB> {
-    fn connection(&mut self) -> &mut DB::Connection {
-        self
     }
 }

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     Lineage,
-    schema::derived::{assert_event_topic, assert_event_type, assert_event_version},
+    schema::{
+        derived::{assert_event_topic, assert_event_type, assert_event_version},
+        names::same,
+    },
 };
 
 type Start<S> = for<'a, 'c> fn(&mut Supply<'a, 'c, '_, S>) -> Started<'a>;
@@ -152,18 +155,9 @@ impl<H: HandlerSet, K> Declaration<H, K> {
     starters!(start0() start1(A) start2(A, B) start3(A, B, C) start4(A, B, C, D));
 }
 
-const fn same(mut a: &[u8], mut b: &[u8]) -> bool {
-    while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
-        && *x == *y
-    {
-        (a, b) = (a_rest, b_rest);
-    }
-    a.is_empty() && b.is_empty()
-}
-
 #[track_caller]
 const fn agree(argument: &str, written: &str, own: &str) {
-    if !same(written.as_bytes(), own.as_bytes()) {
+    if !same(written, own) {
         Sentence::new()
             .text("this handler's payload has `")
             .text(argument)

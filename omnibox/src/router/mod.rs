@@ -20,4 +20,5 @@ mod tests;
 pub use handlers::Handlers;
 pub use on::On;
 pub(crate) use route::Route;
+pub(crate) use selector::Selector;
 pub(crate) use table::{Resolution, RouteId, Router};

@@ -4,10 +4,12 @@
 
 use std::fs;
 
+const FOLDERS: [&str; 4] = ["attribute", "handler", "schema", "outbox"];
+
 #[test]
 fn mistakes_do_not_compile() {
     let cases = trybuild::TestCases::new();
-    for folder in ["attribute", "handler", "schema", "outbox"] {
+    for folder in FOLDERS {
         cases.compile_fail(format!("trybuild/{folder}/*.rs"));
     }
 }
@@ -15,7 +17,7 @@ fn mistakes_do_not_compile() {
 /// Keeps an overwrite from accepting a cascade of errors, or one that points into the library.
 #[test]
 fn a_wiring_mistake_gives_one_error_in_the_users_file() {
-    let files = ["trybuild/attribute", "trybuild/handler"].map(|folder| fs::read_dir(folder).unwrap());
+    let files = FOLDERS.map(|folder| fs::read_dir(format!("trybuild/{folder}")).unwrap());
     let paths = files.into_iter().flatten().map(|file| file.unwrap().path());
     for case in paths.filter(|path| path.extension().is_some_and(|extension| extension == "rs")) {
         let output = fs::read_to_string(case.with_extension("stderr")).unwrap();
