@@ -79,7 +79,9 @@ CREATE TABLE omnibox.relays (
     holder uuid,
     lease_until timestamptz,
     -- Replaced by every save, so that neither a former leader nor a lost save goes unnoticed.
-    epoch uuid
+    epoch uuid,
+    -- The highest position in use when the sequence was found below it. Only the repair clears this.
+    stopped_at bigint
 );
 
 CREATE TABLE omnibox.gaps (
@@ -93,16 +95,20 @@ CREATE TABLE omnibox.gaps (
 -- that were published since then to the end of the log, and the sequence past them.
 CREATE FUNCTION omnibox.repair_sequence() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    drawn bigint;
-    used bigint;
+    top bigint;
+    last_old bigint;
 BEGIN
     LOCK TABLE omnibox.log IN EXCLUSIVE MODE;
-    SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END INTO drawn FROM omnibox.log_position;
-    used := greatest((SELECT max(position) FROM omnibox.log), (SELECT max(position) FROM omnibox.relays));
-    IF drawn < used THEN
-        UPDATE omnibox.log SET position = position + used
-        WHERE position <= drawn AND created_at > ALL (SELECT created_at FROM omnibox.log WHERE position = used);
-        PERFORM setval('omnibox.log_position', used + drawn);
+    top := greatest((SELECT max(position) FROM omnibox.log), (SELECT max(position) FROM omnibox.relays));
+    last_old := coalesce(
+        (SELECT min(stopped_at) FROM omnibox.relays),
+        (SELECT top FROM omnibox.log_position WHERE last_value - (NOT is_called)::int < top)
+    );
+    IF last_old IS NOT NULL THEN
+        UPDATE omnibox.log SET position = position + top
+        WHERE position > last_old OR created_at > ALL (SELECT created_at FROM omnibox.log WHERE position = last_old);
+        PERFORM setval('omnibox.log_position', 2 * top);
+        UPDATE omnibox.relays SET stopped_at = NULL;
     END IF;
 END
 $$;

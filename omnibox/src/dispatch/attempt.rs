@@ -8,8 +8,9 @@ use super::{Dispatcher, job::Job, retry::storable};
 use crate::{
     Error, HandlerError, Result,
     handler::Call,
+    message::Message,
     router::RouteId,
-    store::{AnyTransaction, Fate, Role, Standing, Trouble, trouble_in},
+    store::{AnyTransaction, Fate, Role, Standing, Trouble, is_aborted, trouble_in},
 };
 
 /// A call that did not succeed.
@@ -42,6 +43,16 @@ impl Dispatcher {
         }
     }
 
+    /// A relay's events wait by topic, so that slow sends to a sick one cannot take every worker.
+    pub(super) fn by_topic(&self, message: &Message, fate: Fate) -> Fate {
+        match (self.policy.role, fate) {
+            (Role::Relay, Fate::Waiting { delay, .. }) => {
+                Fate::Waiting { delay, needs: message.record.topic.to_string() }
+            }
+            (_, fate) => fate,
+        }
+    }
+
     /// Counts a success whose effects are committed.
     pub(super) fn succeeded(&self) {
         let counts = self.context.stats.counts();
@@ -60,7 +71,8 @@ impl Dispatcher {
         } else if cut_short || trouble == Some(Trouble::Disconnected) {
             self.context.store.probe().await.map_err(Error::Database)?;
         }
-        let (message, standing) = (job.message(), self.policy.retry.after(job.history(), &error));
+        let (message, mut standing) = (job.message(), self.policy.retry.after(job.history(), &error));
+        standing.fate = self.by_topic(message, standing.fate);
         self.context.stats.counts().failures.add(1);
         if error.is_transient() {
             self.board.failed_transiently(message);
@@ -83,9 +95,7 @@ fn panic_message(panic: &(dyn Any + Send)) -> &str {
 
 /// A failure to commit, in words that point at the handler where it is the handler's doing.
 pub(super) fn commit_failure(error: sqlx::Error) -> Failed {
-    let aborted =
-        error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "25P02");
-    let context = if aborted {
+    let context = if is_aborted(&error) {
         "the handler returned Ok after one of its statements had failed"
     } else {
         "the handler's transaction did not commit"

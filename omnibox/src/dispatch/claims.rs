@@ -44,18 +44,24 @@ impl Dispatcher {
         let mut next_due = IDLE_POLL;
         let mut outlook = transact!(context.store, Read, |tx| tx.outlook(*queue).await?)?;
         outlook.retain(|(needs, _)| self.knows(needs));
+        let share = self.policy.concurrency.div_ceil(outlook.len().max(1));
         for (needs, due_in) in outlook {
-            next_due = next_due.min(due_in);
-            if !due_in.is_zero() || room() == 0 {
+            let taken = self.claims.lock().values().filter(|route| **route == needs).count();
+            let limit = room().min(share.saturating_sub(taken));
+            if limit > 0 {
+                next_due = next_due.min(due_in);
+            }
+            if limit == 0 || !due_in.is_zero() {
                 continue;
             }
-            let claimed = transact!(context.store, Write, |tx| tx
-                .claim(*queue, &needs, room(), context.lease)
-                .await?)?;
+            let claimed =
+                transact!(context.store, Write, |tx| tx.claim(*queue, &needs, limit, context.lease).await?)?;
             for (claim, head, lapsed) in claimed {
-                self.claims.lock().insert(claim);
+                let mut claims = self.claims.lock();
+                claims.insert(claim, needs.clone());
+                let holder_died = lapsed.is_some_and(|lapsed| !claims.contains_key(&lapsed));
                 // Sending a record runs none of the user's code, so a relay has no suspects.
-                let suspect = self.policy.role == Role::Group && (lapsed || head.solo_runs > 0);
+                let suspect = self.policy.role == Role::Group && (holder_died || head.solo_runs > 0);
                 self.board.submit_stored(Stored {
                     claim,
                     head,
@@ -85,7 +91,7 @@ impl Dispatcher {
     /// Lets another replica have our lanes at once, and with no suspicion on them.
     pub(super) async fn release_claims(&self) {
         for claim in self.held_claims() {
-            let now = Fate::Waiting(Duration::ZERO);
+            let now = Fate::needing("");
             if let Err(error) =
                 transact!(self.context.store, Write, |tx| tx.release(self.queue, claim, &now).await?)
             {
@@ -98,6 +104,6 @@ impl Dispatcher {
     }
 
     fn held_claims(&self) -> Vec<Claim> {
-        self.claims.lock().iter().copied().collect()
+        self.claims.lock().keys().copied().collect()
     }
 }

@@ -10,7 +10,7 @@ mod stats;
 mod unknown;
 mod worker;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, Receipt};
@@ -82,8 +82,8 @@ pub(crate) struct Dispatcher {
     pub policy: Policy,
     target: Box<dyn Target>,
     board: Board,
-    /// The lanes of stored messages that this process has claimed.
-    claims: Mutex<HashSet<Claim>>,
+    /// The lanes of stored messages that this process has claimed, and the route that each needed.
+    claims: Mutex<HashMap<Claim, String>>,
     /// Rung when there may be more to claim.
     look_again: Notify,
     registered: Registered,

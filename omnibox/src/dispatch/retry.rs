@@ -61,9 +61,9 @@ impl Retry {
         let failures = failures.saturating_add(1);
         let attempts = attempts.saturating_add((error.severity() != Severity::Transient).into());
         let fate = match error.severity() {
-            Severity::Transient => Fate::Waiting(self.delay(failures, MAX_TRANSIENT_DELAY)),
+            Severity::Transient => Fate::after(self.delay(failures, MAX_TRANSIENT_DELAY)),
             Severity::Counted if attempts.unsigned_abs() < self.attempts => {
-                Fate::Waiting(self.delay(attempts, MAX_DELAY))
+                Fate::after(self.delay(attempts, MAX_DELAY))
             }
             Severity::Counted | Severity::Permanent => Fate::Dead,
         };
@@ -126,7 +126,7 @@ mod tests {
         let (mut delays, mut standing) = (Vec::new(), Standing::default());
         while delays.len() < most {
             standing = Retry::default().after((standing.attempts, standing.failures), error);
-            let Fate::Waiting(delay) = standing.fate else { break };
+            let Fate::Waiting { delay, .. } = standing.fate else { break };
             delays.push(delay);
         }
         (delays, standing)

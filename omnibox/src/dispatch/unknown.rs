@@ -31,10 +31,10 @@ impl Dispatcher {
             resolution == Resolution::UnknownVersion || self.is_registered(message, came_at).await?;
         let (fate, reason) = match message.kind() {
             Kind::Tombstone if awaited => {
-                (Fate::Needs(topic.to_string()), "waits for a binary that handles tombstones".into())
+                (Fate::needing(topic.to_string()), "waits for a binary that handles tombstones".into())
             }
             Kind::Event { event_type, version: Some(version) } if awaited && is_nameable(event_type) => (
-                Fate::Needs(format!("{topic} {version} {event_type}")),
+                Fate::needing(format!("{topic} {version} {event_type}")),
                 format!("waits for a binary that handles version {version} of {event_type:?}"),
             ),
             Kind::Event { version: None, .. } if awaited => {
@@ -48,7 +48,7 @@ impl Dispatcher {
         Ok(Some((fate, storable(&reason))))
     }
 
-    /// Whether this binary can move a lane on whose head waits with [`Fate::Needs`].
+    /// Whether this binary can move a lane on whose head needs this route.
     pub(super) fn knows(&self, needs: &str) -> bool {
         let mut parts = needs.splitn(3, ' ');
         let topic = parts.next().unwrap_or_default();

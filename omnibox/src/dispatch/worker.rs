@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     router::{Resolution, RouteId},
-    store::{Access, Fate, Head, Role, Seen, Standing, Tx, Xid, transact},
+    store::{Access, Fate, Head, Role, Seen, Standing, Tx, Xid, is_statement_timeout, transact},
 };
 
 /// How long a worker keeps a connection while there is work for it, and a claim while its lane has more.
@@ -128,7 +128,20 @@ impl Dispatcher {
                 Session::Failed(failed) => Outcome::Keep(self.judge(job, failed).await?),
             },
         };
-        let head = self.settle(job, &outcome).await?;
+        let mut patience = Patience::new();
+        let head = loop {
+            match self.settle(job, &outcome).await {
+                Ok(head) => break head,
+                // A success is not run again. A failure is, since it may have been the outage's doing, unless
+                // all that was in the way is the lock of its own abandoned statement.
+                Err(error) if matches!(outcome, Outcome::Handled) || is_statement_timeout(&error) => {
+                    if !patience.wait("record an outcome", &error, &self.context.stop).await {
+                        return Err(error);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        };
         match outcome {
             Outcome::Handled => self.succeeded(),
             Outcome::Skipped => self.context.stats.counts().skipped.add(1),
@@ -153,16 +166,15 @@ impl Dispatcher {
 
     /// No connection is held while the handler runs, and the message is marked afterwards.
     async fn without_transaction(&self, job: &Job, route: RouteId) -> Result<Outcome> {
-        if let Job::Arrived(arrival, _) = job {
-            let (stream, message) = (arrival.stream, &arrival.message);
-            match transact!(self.context.store, WorkerRead, |tx| tx
-                .look_up(self.queue, stream, message)
-                .await?)?
-            {
-                Seen::Before => return Ok(Outcome::NotOurs),
-                Seen::KeyHeld => return Ok(Outcome::Keep(Standing::default())),
-                Seen::New(()) => {}
-            }
+        let seen = transact!(self.context.store, WorkerRead, |tx| match job {
+            Job::Arrived(arrival, _) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
+            Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New(()),
+            Job::Stored(_) => Seen::Before,
+        })?;
+        match seen {
+            Seen::Before => return Ok(Outcome::NotOurs),
+            Seen::KeyHeld => return Ok(Outcome::Keep(Standing::default())),
+            Seen::New(()) => {}
         }
         match self.call(job, route, None).await {
             Ok(()) => Ok(Outcome::Handled),
@@ -270,8 +282,10 @@ impl Dispatcher {
                     tx.advance(queue, *claim).await?
                 }
                 Outcome::Keep(standing) => tx.keep(queue, *claim, head, standing).await?,
-                Outcome::Yield =>
-                    tx.release(queue, *claim, &Fate::Waiting(Duration::ZERO)).await.map(|()| None)?,
+                Outcome::Yield => tx
+                    .release(queue, *claim, &self.by_topic(&head.message, Fate::needing("")))
+                    .await
+                    .map(|()| None)?,
             }),
         }
     }

@@ -119,8 +119,10 @@ impl Leader<'_> {
         let stop = &self.dispatcher.context.stop;
         loop {
             self.any_failed.notified().await;
+            let Some(ticket) = self.failed.lock().first().map(|(ticket, _)| *ticket) else { continue };
+            let topic = self.window.lock().topic_of(ticket);
             let (mut outage, mut patience) = (false, Patience::new());
-            while !self.sink.is_reachable().await {
+            while !self.sink.is_reachable(&topic).await {
                 tracing::warn!("the broker does not answer; events wait in the log");
                 outage = true;
                 if !patience.pause(stop).await {

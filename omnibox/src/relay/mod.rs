@@ -47,7 +47,7 @@ impl Replica {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
         let (mut lease, mut patience) = (Lease::new(*queue, context.lease), Patience::new());
         while !context.stop.is_cancelled() {
-            match leader::lead(self, &mut lease).await {
+            match context.store.latch(leader::lead(self, &mut lease).await).await {
                 Ok(Ended::Stopped) => {
                     if let Err(error) = transact!(context.store, Write, |tx| tx.resign(&lease).await?) {
                         tracing::warn!(

@@ -13,7 +13,7 @@ use slab::Slab;
 use super::reader::Page;
 use crate::{
     message::{Lane, Message, Origin, Record},
-    store::{Progress, Standing},
+    store::{Fate, Progress, Standing},
 };
 
 const MAX_EVENTS: usize = 20_000;
@@ -98,6 +98,10 @@ impl Window {
         self.offer(event.next);
     }
 
+    pub(super) fn topic_of(&self, ticket: usize) -> Arc<str> {
+        self.events[ticket].record.topic.clone()
+    }
+
     pub(super) fn send_again(&mut self, ticket: usize) {
         self.sendable.push(ticket);
     }
@@ -111,7 +115,8 @@ impl Window {
 
     fn put_aside(&mut self, ticket: usize, error: Option<String>) -> Option<usize> {
         let Event { record, page, next, .. } = self.remove(ticket);
-        let waiting = (Message::read(record, Origin::default()), Standing { error, ..Standing::default() });
+        let standing = Standing { fate: Fate::needing(&*record.topic), error, ..Standing::default() };
+        let waiting = (Message::read(record, Origin::default()), standing);
         self.page(page).1.waiting.push(waiting);
         next
     }

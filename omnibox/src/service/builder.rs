@@ -104,6 +104,7 @@ impl<DB: Database> Builder<DB> {
             store.migrate().await?;
         }
         store.ensure_migrated().await?;
+        store.check_sequence().await?;
 
         let longest = self.groups.iter().map(|(group, _)| group.0.timeout).max().unwrap_or_default();
         let context = Arc::new(Context {

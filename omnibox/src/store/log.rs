@@ -104,19 +104,20 @@ impl Tx<'_> {
         if !self.store.is_postgres() {
             return Ok(self.query(select_head!("")).bind(anchor).one(head).await?);
         }
-        let (head, drawn, passed) = self
+        let (head, drawn, passed, stopped) = self
             .query(select_head!(
                 ", pg_current_snapshot()::text,
                 (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
-                (SELECT coalesce(max(position), 0) FROM omnibox.relays)"
+                (SELECT coalesce(max(position), 0) FROM omnibox.relays),
+                EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)"
             ))
             .bind(anchor)
             .one(|row| {
                 let snapshot = Snapshot::parse(row.get(2)?).ok_or(sqlx::Error::Protocol("a snapshot".into()))?;
-                Ok((LogHead { snapshot: Some(snapshot), ..head(row)? }, row.get::<i64>(3)?, row.get(4)?))
+                Ok((LogHead { snapshot: Some(snapshot), ..head(row)? }, row.get::<i64>(3)?, row.get(4)?, row.get(5)?))
             })
             .await?;
-        if drawn < head.newest.max(passed) {
+        if stopped || drawn < head.newest.max(passed) {
             return Err(Error::SequenceBehind { schema: self.store.schema().name().into() });
         }
         Ok(head)
@@ -171,6 +172,22 @@ async fn read_events(query: Query<'_>, mut take: impl FnMut(i64, Envelope<'_>) -
 }
 
 impl Store {
+    /// Passes a result on. If the sequence is behind, it first writes that down: writers go on drawing
+    /// positions, and the sequence would soon look healthy again.
+    pub(crate) async fn latch<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(Error::SequenceBehind { .. }) = result {
+            let stop = "UPDATE omnibox.relays SET stopped_at = greatest(position, (SELECT max(position) FROM omnibox.log))
+                        WHERE stopped_at IS NULL";
+            transact!(self, Write, |tx| tx.query(stop).run().await?)?;
+        }
+        result
+    }
+
+    /// Fails if the sequence is behind.
+    pub(crate) async fn check_sequence(&self) -> Result<()> {
+        self.latch(transact!(self, Read, |tx| drop(tx.log_head(0).await?))).await
+    }
+
     /// A transaction id above that of every writer that has drawn a position so far.
     pub(crate) async fn draw_fence(&self) -> Result<i64> {
         transact!(self, Write, |tx| tx.query("SELECT {xid}").one(|row| row.get(0)).await?)

@@ -24,7 +24,7 @@ pub use database::Database;
 pub(crate) use log::{NewEvent, Snapshot, append};
 pub(crate) use marks::{Seen, Xid};
 pub use operator::{LostRange, MessageState, StoredMessage};
-pub(crate) use outage::{Trouble, trouble_in};
+pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
 pub(crate) use partitions::Reader;
 pub(crate) use queues::{QueueId, Role, StreamId};

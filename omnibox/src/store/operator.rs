@@ -164,7 +164,7 @@ impl Tx<'_> {
 
     /// Makes a lane due now, unless a worker has it or its head is dead.
     async fn wake(&mut self, queue: QueueId, lane: Lane) -> sqlx::Result<()> {
-        let unclaimed = self.lock_hold(queue, lane).await?.is_none();
+        let unclaimed = self.lock_hold(queue, lane).await? == Some(None);
         if unclaimed && self.runnable_head(queue, lane).await?.is_some() {
             self.query("UPDATE omnibox.holds SET needs = '', due_at = {now} WHERE queue = $1 AND lane = $2")
                 .bind(queue.0)

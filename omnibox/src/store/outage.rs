@@ -23,7 +23,11 @@ pub(crate) enum Trouble {
 
 /// Looks through an error's causes for one of the database's.
 pub(crate) fn trouble_in<'a>(mut causes: impl Iterator<Item = &'a (dyn Error + 'static)>) -> Option<Trouble> {
-    let pool_timeout = sqlx::Error::PoolTimedOut.to_string();
+    // An `#[error(transparent)]` wrapper takes the place of sqlx's error among the causes, and leaves its text.
+    let disguises = [
+        (sqlx::Error::PoolTimedOut.to_string(), Trouble::Busy),
+        (sqlx::Error::Io(std::io::Error::other("")).to_string(), Trouble::Disconnected),
+    ];
     causes.find_map(|cause| match cause.downcast_ref::<sqlx::Error>() {
         Some(sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed) => Some(Trouble::Busy),
         Some(sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)) => {
@@ -31,10 +35,26 @@ pub(crate) fn trouble_in<'a>(mut causes: impl Iterator<Item = &'a (dyn Error + '
         }
         Some(sqlx::Error::Database(error)) => trouble_of_code(&error.code()?),
         Some(_) => None,
-        // An `#[error(transparent)]` wrapper takes the place of sqlx's error among the causes.
-        None if cause.is::<std::io::Error>() => Some(Trouble::Disconnected),
-        None => (cause.to_string() == pool_timeout).then_some(Trouble::Busy),
+        None => match cause.downcast_ref::<Box<dyn sqlx::error::DatabaseError>>() {
+            Some(error) => trouble_of_code(&error.code()?),
+            None => {
+                disguises.iter().find(|(text, _)| cause.to_string().starts_with(text)).map(|found| found.1)
+            }
+        },
     })
+}
+
+fn code_of(error: &sqlx::Error) -> Option<std::borrow::Cow<'_, str>> {
+    error.as_database_error()?.code()
+}
+
+pub(crate) fn is_statement_timeout(error: &crate::Error) -> bool {
+    matches!(error, crate::Error::Database(error) if code_of(error).is_some_and(|code| code == "57014"))
+}
+
+/// Whether a statement was refused because an earlier one of its transaction had failed.
+pub(crate) fn is_aborted(error: &sqlx::Error) -> bool {
+    code_of(error).is_some_and(|code| code == "25P02")
 }
 
 fn trouble_of_code(code: &str) -> Option<Trouble> {
@@ -57,6 +77,12 @@ impl Store {
                 connection.close().await
             })
         };
-        within(Some(PROBE_DEADLINE), probe).await
+        match within(Some(PROBE_DEADLINE), probe).await {
+            // It is up, and the pool's connections work: there is only no room for more, or a new password.
+            Err(error) if code_of(&error).is_some_and(|code| code == "53300" || code.starts_with("28")) => {
+                Ok(())
+            }
+            result => result,
+        }
     }
 }

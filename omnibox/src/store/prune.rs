@@ -33,7 +33,8 @@ impl Store {
                 .bind(STEP as i64)
                 .count()
                 .await?
-            })?;
+            });
+            let pruned = self.latch(pruned).await?;
             total += pruned;
             if pruned < STEP {
                 return Ok(total);

@@ -8,25 +8,38 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{QueueId, Tx, Xid, query::Row};
+use super::{
+    QueueId, Tx, Xid,
+    query::{Query, Row},
+};
 use crate::message::{Headers, Lane, Message, Origin, Record};
 
 /// What becomes of a message that is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
-    /// Runs after this long, if it is its lane's head by then.
-    Waiting(Duration),
-    /// Waits for a binary that knows this route.
-    Needs(String),
+    /// Runs after `delay`, if it is its lane's head by then, on a binary that knows the route `needs`. Any
+    /// knows the empty one. Routes share the workers evenly.
+    Waiting {
+        delay: Duration,
+        needs: String,
+    },
     Dead,
     /// Stands in no lane.
     Unhandled,
 }
 
 impl Fate {
+    pub(crate) fn after(delay: Duration) -> Self {
+        Self::Waiting { delay, needs: String::new() }
+    }
+
+    pub(crate) fn needing(route: impl Into<String>) -> Self {
+        Self::Waiting { delay: Duration::ZERO, needs: route.into() }
+    }
+
     fn state(&self) -> &'static str {
         match self {
-            Self::Waiting(_) | Self::Needs(_) => "waiting",
+            Self::Waiting { .. } => "waiting",
             Self::Dead => "dead",
             Self::Unhandled => "unhandled",
         }
@@ -34,14 +47,13 @@ impl Fate {
 
     fn due_in(&self) -> Option<f64> {
         match self {
-            Self::Waiting(delay) => Some(delay.as_secs_f64()),
-            Self::Needs(_) => Some(0.0),
+            Self::Waiting { delay, .. } => Some(delay.as_secs_f64()),
             Self::Dead | Self::Unhandled => None,
         }
     }
 
     fn needs(&self) -> &str {
-        if let Self::Needs(route) = self { route } else { "" }
+        if let Self::Waiting { needs, .. } = self { needs } else { "" }
     }
 
     fn lane(&self, message: &Message) -> Option<Uuid> {
@@ -62,7 +74,7 @@ pub(crate) struct Standing {
 impl Default for Standing {
     /// Never tried, and free to run.
     fn default() -> Self {
-        Self { fate: Fate::Waiting(Duration::ZERO), attempts: 0, failures: 0, error: None }
+        Self { fate: Fate::needing(""), attempts: 0, failures: 0, error: None }
     }
 }
 
@@ -90,6 +102,13 @@ macro_rules! select_message {
     };
 }
 pub(super) use select_message;
+
+macro_rules! own_head {
+    () => {
+        " FROM omnibox.messages WHERE id = $1
+          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)"
+    };
+}
 
 pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
     let record = Record {
@@ -179,17 +198,17 @@ impl Tx<'_> {
         .await
     }
 
-    /// Claims up to `limit` lanes that are due, and says of each whether its last claim lapsed.
+    /// Claims up to `limit` lanes that are due, and gives with each the claim that lapsed on it.
     pub(crate) async fn claim(
         &mut self,
         queue: QueueId,
         needs: &str,
         limit: usize,
         length: Duration,
-    ) -> sqlx::Result<Vec<(Claim, Head, bool)>> {
-        let due: Vec<(Lane, bool)> = self
+    ) -> sqlx::Result<Vec<(Claim, Head, Option<Claim>)>> {
+        let due: Vec<(Lane, Option<Uuid>)> = self
             .query(
-                "SELECT lane, claim IS NOT NULL FROM omnibox.holds
+                "SELECT lane, claim FROM omnibox.holds
                  WHERE queue = $1 AND needs = $2 AND due_at <= {now}
                  ORDER BY due_at LIMIT $3 {for update} {skip locked}",
             )
@@ -212,7 +231,7 @@ impl Tx<'_> {
         let mut claimed = Vec::new();
         for (lane, lapsed) in due {
             if let Some(head) = self.runnable_head(queue, lane).await? {
-                claimed.push((Claim { lane, token }, head, lapsed));
+                claimed.push((Claim { lane, token }, head, lapsed.map(|token| Claim { lane, token })));
             }
         }
         Ok(claimed)
@@ -253,6 +272,16 @@ impl Tx<'_> {
         .await
     }
 
+    /// Whether the head is still there, and the claim still stands.
+    pub(crate) async fn is_ours(&mut self, queue: QueueId, claim: Claim, head: &Head) -> sqlx::Result<bool> {
+        let query = self.on_own_head(concat!("SELECT 1", own_head!()), queue, claim, head);
+        Ok(query.count().await? > 0)
+    }
+
+    fn on_own_head(&mut self, sql: &str, queue: QueueId, claim: Claim, head: &Head) -> Query<'_> {
+        self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token)
+    }
+
     /// Deletes the head, which locks it for as long as its handler runs. `None` if it is not ours to run.
     pub(crate) async fn take(
         &mut self,
@@ -260,22 +289,13 @@ impl Tx<'_> {
         claim: Claim,
         head: &Head,
     ) -> sqlx::Result<Option<Xid>> {
-        self.query(
-            "DELETE FROM omnibox.messages WHERE id = $1
-             AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
-             RETURNING {xid}",
-        )
-        .bind(head.id)
-        .bind(queue.0)
-        .bind(claim.lane.0)
-        .bind(claim.token)
-        .optional(|row| row.get(0).map(Xid))
-        .await
+        let query = self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {xid}"), queue, claim, head);
+        query.optional(|row| row.get(0).map(Xid)).await
     }
 
     /// Moves a lane on after its head has left it. Returns the next head, if the claim still stands.
     pub(crate) async fn advance(&mut self, queue: QueueId, claim: Claim) -> sqlx::Result<Option<Head>> {
-        let holder = self.lock_hold(queue, claim.lane).await?;
+        let Some(holder) = self.lock_hold(queue, claim.lane).await? else { return Ok(None) };
         let head = self.runnable_head(queue, claim.lane).await?;
         Ok(head.filter(|_| holder == Some(claim.token)))
     }
@@ -316,10 +336,15 @@ impl Tx<'_> {
             .await
     }
 
-    /// Returns the token of the hold's claim. What is read after this includes all that was added to the lane.
-    pub(super) async fn lock_hold(&mut self, queue: QueueId, lane: Lane) -> sqlx::Result<Option<Uuid>> {
+    /// Returns the token of its claim, if there is a hold. What is read after this includes all that was added
+    /// to the lane.
+    pub(super) async fn lock_hold(
+        &mut self,
+        queue: QueueId,
+        lane: Lane,
+    ) -> sqlx::Result<Option<Option<Uuid>>> {
         let query = self.query("SELECT claim FROM omnibox.holds WHERE queue = $1 AND lane = $2 {for update}");
-        Ok(query.bind(queue.0).bind(lane.0).optional(|row| row.get(0)).await?.flatten())
+        query.bind(queue.0).bind(lane.0).optional(|row| row.get(0)).await
     }
 
     /// The head of a lane whose hold is locked. Drops the hold of an empty lane, and stops that of a dead one.

@@ -51,8 +51,8 @@ pub(crate) trait Sink: Send + Sync {
     /// Exactly one report comes for each ticket. Records in flight together may be stored in any order.
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
 
-    /// Whether the broker answers at all: if it does, a failure is a topic's or a record's.
-    async fn is_reachable(&self) -> bool;
+    /// Whether the broker answers a question about a topic, with any answer: if it does, a failure is a topic's or a record's.
+    async fn is_reachable(&self, topic: &str) -> bool;
 }
 
 /// Results of sends, by ticket, gathered so that the relay takes many at a time.

@@ -102,3 +102,25 @@ async fn any_replica_drains_what_another_left_waiting() {
     eventually!(world.stored().await.is_empty());
     assert_eq!(world.effects().await, keyed((0..30).map(|n| step(n % 3, n))));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
+    let (world, gate) = (World::new().await, crate::support::Gate::default());
+    world.produce([step("a", 1)]).await;
+    let failing = world.consume(world.handlers(|_| Err("no").permanent())).await;
+    eventually!(world.states().await == [Dead]);
+    failing.stop().await;
+
+    // The one worker is busy, so the claimed message waits its turn in memory.
+    world.produce([step("b", 1)]).await;
+    let service = Running::start(world.builder().consume(world.settings().concurrency(1), gate.plain(|| Ok(())), ())).await;
+    eventually!(gate.reached() == 1);
+    let id = world.stored().await[0].id;
+    world.admin.retry(id).await.unwrap();
+    eventually!(world.count("omnibox.holds WHERE claim IS NOT NULL").await == 1);
+    world.admin.discard(id).await.unwrap();
+    gate.open();
+    eventually!(world.count("omnibox.holds").await == 0);
+    service.stop().await;
+    assert_eq!(gate.reached(), 1);
+}

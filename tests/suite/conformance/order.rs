@@ -152,3 +152,21 @@ async fn a_relay_that_loses_its_lease_sends_nothing_more() {
     world.publish([&step("a", 3)]).await;
     assert_eq!(world.delivered(2)["a"], [1, 3]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_was_paused_goes_on_after_a_rebalance() {
+    let (world, gate) = (World::on(Broker::mocked(), 16).await, Gate::default());
+    // More than the buffer holds, so that the consumer pauses.
+    let padded = |n| step(n, 0).raw().header("padding", vec![b'x'; 100_000]);
+    world.broker.produce("steps", (0..450).map(padded)).await;
+    let first = world.consume(gate.plain(|| Ok(()))).await;
+    eventually!(gate.reached() == 16);
+    let _relay = world.relay().await;
+    world.renewals(2).await;
+
+    let second = world.consume(gate.plain(|| Ok(()))).await;
+    world.renewals(4).await;
+    gate.open();
+    eventually!(world.count("omnibox.marks").await == 450);
+    assert_eq!(first.stats.handled() + second.stats.handled(), 450, "running handlers finished before the handover");
+}

@@ -91,9 +91,13 @@ async fn a_sequence_below_the_cursor_stops_everything_until_the_named_repair() {
     world.commit([step("a", 6), step("a", 7)]).await;
 
     let stopped = relay.ended().await.unwrap_err().to_string();
+    // The sequence catches up, as writers go on, and that mends nothing.
+    world.execute("SELECT setval('omnibox.log_position', 5)").await;
+    world.commit([step("a", 8)]).await;
+    assert!(matches!(world.builder().relay().build().await, Err(Error::SequenceBehind { .. })));
     assert!(matches!(world.admin.prune_log(Duration::ZERO).await, Err(Error::SequenceBehind { .. })));
     world.execute(stopped.rsplit('`').nth(1).unwrap()).await;
-    world.commit([step("a", 8)]).await;
+    world.commit([step("a", 9)]).await;
     let _relay = world.relay().await;
-    assert_eq!(world.delivered(8)["a"], Vec::from_iter(1..=8));
+    assert_eq!(world.delivered(9)["a"], Vec::from_iter(1..=9));
 }

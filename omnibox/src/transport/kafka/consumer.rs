@@ -98,6 +98,15 @@ impl ClientContext for Partitions {
 }
 
 impl ConsumerContext for Partitions {
+    /// A partition that was revoked while paused comes back paused.
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(partitions) = rebalance
+            && let Err(error) = consumer.resume(partitions)
+        {
+            tracing::warn!(%error, "could not resume the assigned partitions");
+        }
+    }
+
     /// Lets running handlers finish first, so that the next owner neither repeats nor overtakes them.
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let revoked = |topic: &str, partition| match rebalance {

@@ -20,7 +20,7 @@ use crate::{
     transport::{Reports, Sink},
 };
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Takes each send's result, with its ticket.
 #[derive(Clone)]
@@ -128,9 +128,14 @@ impl Sink for Pipelined {
         self.0.send(records);
     }
 
-    async fn is_reachable(&self) -> bool {
+    async fn is_reachable(&self, topic: &str) -> bool {
         let Ok(client) = self.0.client() else { return false };
-        let ask = move || client.client().fetch_metadata(None, PROBE_DEADLINE).is_ok();
+        let topic = self.0.settings.on_broker(topic).into_owned();
+        // A name that no broker would take is no sign of an outage.
+        let ask = move || {
+            names::check_topic(&topic).is_err()
+                || client.client().fetch_metadata(Some(&topic), PROBE_DEADLINE).is_ok()
+        };
         tokio::task::spawn_blocking(ask).await.unwrap_or(false)
     }
 }
