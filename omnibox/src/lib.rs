@@ -42,17 +42,17 @@ mod transport;
 
 #[cfg(feature = "runtime")]
 pub use {
-    dispatch::{Retry, Stats},
+    dispatch::*,
     error::{Error, Result},
     export::AsyncApi,
     handler::*,
-    inbox::Group,
-    message::Headers,
-    outbox::{Draft, IntoDraft, Outbox},
-    relay::Relay,
+    inbox::*,
+    message::*,
+    outbox::*,
+    relay::*,
     router::*,
-    service::{Admin, Builder, Obstacle, Omnibox, Queue},
-    store::{Database, LostRange, MessageState, StoredMessage},
+    service::*,
+    store::*,
     transport::*,
 };
 

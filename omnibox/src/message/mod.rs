@@ -1,11 +1,13 @@
 //! Records as they travel and are stored, and what their headers mean.
 
+mod envelope;
 mod headers;
 mod identity;
 mod record;
 mod wire;
 
+pub(crate) use envelope::{Envelope, is_reserved_header};
 pub use headers::Headers;
 pub(crate) use identity::Lane;
 pub(crate) use record::{Origin, Record};
-pub(crate) use wire::{Envelope, Kind, Message, Registration, is_reserved_header};
+pub(crate) use wire::{Kind, Message, Registration};

@@ -1,0 +1,61 @@
+//! The record that an event leaves as, and the names of our headers.
+
+use std::io::Write;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use uuid::Uuid;
+
+use super::{Headers, Record};
+
+pub(super) const MESSAGE_ID: &str = "message_id";
+pub(super) const EVENT_ID: &str = "event_id";
+pub(super) const EVENT_TYPE: &str = "event_type";
+pub(super) const SCHEMA_VERSION: &str = "schema_version";
+pub(super) const OCCURRED_AT: &str = "occurred_at";
+
+/// Whether readers take this header for ours, so that a user may not set it.
+pub(crate) fn is_reserved_header(name: &str) -> bool {
+    matches!(name, MESSAGE_ID | EVENT_ID | EVENT_TYPE | SCHEMA_VERSION | OCCURRED_AT)
+}
+
+/// An event on its way out.
+pub(crate) struct Envelope<'a> {
+    pub id: Uuid,
+    pub topic: &'a str,
+    pub event_type: &'a str,
+    pub version: i32,
+    pub key: Option<&'a str>,
+    pub payload: Option<&'a str>,
+    /// The user's headers, as a JSON object.
+    pub headers: Option<&'a str>,
+    pub occurred_at: DateTime<Utc>,
+}
+
+impl Envelope<'_> {
+    pub(crate) fn to_record(&self) -> Record {
+        let mut headers = Headers::with_capacity(160 + self.event_type.len());
+        let mut put = |name: &str, value: &[u8]| headers.push(name.as_bytes(), Some(value));
+        put(EVENT_ID, self.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes());
+        put(EVENT_TYPE, self.event_type.as_bytes());
+        let mut version = std::io::Cursor::new([0; 16]);
+        // Sixteen bytes hold any i32 and the suffix.
+        let _ = write!(version, "{}.0.0", self.version);
+        put(SCHEMA_VERSION, &version.get_ref()[..version.position() as usize]);
+        put(OCCURRED_AT, self.occurred_at.to_rfc3339_opts(SecondsFormat::Micros, true).as_bytes());
+
+        type Object = serde_json::Map<String, serde_json::Value>;
+        let own = self.headers.and_then(|json| serde_json::from_str::<Object>(json).ok());
+        for (name, value) in own.iter().flatten().filter(|(name, _)| !is_reserved_header(name)) {
+            match value.as_str() {
+                Some(text) => put(name, text.as_bytes()),
+                None => put(name, value.to_string().as_bytes()),
+            }
+        }
+        Record {
+            topic: self.topic.into(),
+            key: self.key.map(Into::into),
+            value: self.payload.map(Into::into),
+            headers,
+        }
+    }
+}
