@@ -79,6 +79,11 @@ impl Message {
         }
     }
 
+    /// A header's text, else the same field of the record's envelope.
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.record.headers.get(name)
+    }
+
     /// The JSON to decode; empty for a tombstone.
     pub(crate) fn payload(&self) -> &[u8] {
         let value = self.record.value.as_deref().unwrap_or_default();
@@ -87,7 +92,7 @@ impl Message {
 
     /// When the event says that it happened, else when it was sent.
     pub(crate) fn occurred_at(&self) -> DateTime<Utc> {
-        let stated = self.record.headers.get(OCCURRED_AT).and_then(|text| text.parse().ok());
+        let stated = self.header(OCCURRED_AT).and_then(|text| text.parse().ok());
         stated.or_else(|| DateTime::from_timestamp_millis(self.origin.timestamp?)).unwrap_or_default()
     }
 
