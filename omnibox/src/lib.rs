@@ -71,6 +71,7 @@ mod manual {
         Handlers: "docs/handlers.md",
         Publishing: "docs/publishing.md",
         Running: "docs/running.md",
+        Transports: "docs/transports.md",
         Versioning: "docs/versioning.md",
     }
 }

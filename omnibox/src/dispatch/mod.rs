@@ -4,6 +4,7 @@
 mod attempt;
 mod board;
 mod claims;
+mod idle;
 mod job;
 mod retry;
 mod stats;
@@ -12,6 +13,7 @@ mod worker;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+pub(crate) use attempt::panic_message;
 use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, Receipt};
 use parking_lot::Mutex;
@@ -80,7 +82,7 @@ pub(crate) struct Dispatcher {
     pub context: Arc<Context>,
     pub queue: QueueId,
     pub policy: Policy,
-    target: Box<dyn Target>,
+    target: Arc<dyn Target>,
     board: Board,
     /// The lanes of stored messages that this process has claimed, and the route that each needed.
     claims: Mutex<HashMap<Claim, String>>,
@@ -94,13 +96,13 @@ impl Dispatcher {
         context: Arc<Context>,
         queue: QueueId,
         policy: Policy,
-        target: impl Target + 'static,
+        target: Arc<dyn Target>,
     ) -> Arc<Self> {
         Arc::new(Self {
             context,
             queue,
             policy,
-            target: Box::new(target),
+            target,
             board: Board::default(),
             claims: Mutex::default(),
             look_again: Notify::new(),

@@ -7,7 +7,10 @@ mod partition;
 use std::{
     collections::HashMap,
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -22,11 +25,11 @@ use tracing::Instrument as _;
 use self::partition::{Partition, save_offsets};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Arrival, Context, Dispatcher, join_all},
+    dispatch::{Arrival, Context, Dispatcher, Patience, Policy, join_all},
     message::{Kind, Message, Registration},
     router::{Resolution, Router},
-    store::{Role, StreamId, transact},
-    transport::{Delivery, Subscription},
+    store::{QueueId, Role, Store, StreamId, transact},
+    transport::{Assignment, Delivery, Subscription},
 };
 
 /// What a group keeps in memory. When either is reached, the broker is asked for no more.
@@ -38,25 +41,29 @@ const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
 
 type TopicPartition = (Arc<str>, i32);
 
+/// A group that the database knows. Each run makes an [`Inbox`] of it.
+pub(crate) struct RegisteredGroup {
+    pub queue: QueueId,
+    pub policy: Policy,
+    router: Arc<Router>,
+    streams: HashMap<String, StreamId>,
+}
+
 pub(crate) struct Inbox {
-    dispatcher: Arc<Dispatcher>,
+    pub dispatcher: Arc<Dispatcher>,
     transport: Transport,
     topics: Vec<String>,
     streams: HashMap<String, StreamId>,
     buffer: Arc<Semaphore>,
+    received: AtomicU64,
     partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
 }
 
-impl Inbox {
+impl RegisteredGroup {
     /// Tells the group's other binaries what this one handles.
-    pub(crate) async fn register(
-        context: Arc<Context>,
-        transport: Transport,
-        group: Group,
-        router: Router,
-    ) -> Result<Self> {
+    pub(crate) async fn register(store: &Store, group: Group, router: Router) -> Result<Self> {
         let (policy, ours) = (group.0, router.registrations());
-        let (queue, streams, all) = transact!(context.store, Write, |tx| {
+        let (queue, streams, all) = transact!(store, Write, |tx| {
             let queue = tx.register(Role::Group, &policy.name).await?;
             tx.add_routes(queue, &ours).await?;
             (queue, tx.streams(queue).await?, tx.routes(queue).await?)
@@ -78,17 +85,37 @@ impl Inbox {
                 );
             }
         }
-        Ok(Self {
-            transport,
-            topics: router.topics(),
-            streams: streams.into_iter().collect(),
-            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
-            partitions: Mutex::default(),
-            dispatcher: Dispatcher::new(context, queue, policy, router),
-        })
+        Ok(Self { queue, policy, router: Arc::new(router), streams: streams.into_iter().collect() })
     }
 
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) fn start(&self, context: Arc<Context>, transport: Transport) -> Inbox {
+        Inbox {
+            transport,
+            topics: self.router.topics(),
+            streams: self.streams.clone(),
+            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            received: AtomicU64::new(0),
+            partitions: Mutex::default(),
+            dispatcher: Dispatcher::new(context, self.queue, self.policy.clone(), self.router.clone()),
+        }
+    }
+}
+
+impl Inbox {
+    pub(crate) fn is_local(&self) -> bool {
+        self.transport.is_local()
+    }
+
+    /// Whether a record has come that is not yet handled or stored.
+    pub(crate) fn has_arrivals(&self) -> bool {
+        self.buffer.available_permits() < BUFFER_BYTES
+    }
+
+    pub(crate) fn received(&self) -> u64 {
+        self.received.load(Relaxed)
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let span = tracing::info_span!("group", name = &*self.dispatcher.policy.name);
         async { tokio::try_join!(self.dispatcher.clone().run(), self.consume()).map(drop) }
             .instrument(span)
@@ -119,6 +146,7 @@ impl Inbox {
     ) -> Error {
         while let Some(batch) = deliveries.recv().await {
             let at = Instant::now();
+            self.received.fetch_add(batch.len() as u64, Relaxed);
             for delivery in batch {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
                 let weight = delivery.record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES);
@@ -144,13 +172,30 @@ impl Inbox {
             return known;
         }
         let in_use = assignment.begin_use()?;
-        let stream = *self.streams.get(&*assignment.topic)?;
+        let stream = self.stream_of(assignment).await?;
         let partition =
             Partition::take_over(self.dispatcher.clone(), assignment.clone(), stream, origin.partition)
                 .await?;
         handovers.spawn(partition.clone().hand_over(in_use).in_current_span());
         self.partitions.lock().insert(key, partition.clone());
         Some(partition)
+    }
+
+    /// A source, or the log, can deliver a topic that the group did not have when this binary started.
+    async fn stream_of(&self, assignment: &Assignment) -> Option<StreamId> {
+        let (Dispatcher { context, queue, .. }, topic) = (&*self.dispatcher, &*assignment.topic);
+        let (mut stream, mut patience) = (self.streams.get(topic).copied(), Patience::new());
+        while stream.is_none() {
+            let streams = transact!(context.store, Write, |tx| {
+                tx.add_stream(*queue, topic).await?;
+                tx.streams(*queue).await?
+            });
+            match streams {
+                Ok(all) => stream = all.into_iter().find(|(name, _)| name == topic).map(|(_, id)| id),
+                Err(error) => patience.wait("add a topic", &error, &assignment.revoked).await.then_some(())?,
+            }
+        }
+        stream
     }
 
     async fn save_progress(&self) -> Infallible {

@@ -23,8 +23,9 @@ impl Offsets {
         self.received
     }
 
-    pub(super) fn finish(&mut self, ticket: u64) {
-        self.unfinished.remove(&ticket);
+    /// Returns the record's offset, the first time.
+    pub(super) fn finish(&mut self, ticket: u64) -> Option<i64> {
+        self.unfinished.remove(&ticket)
     }
 
     /// The offset that should come next.

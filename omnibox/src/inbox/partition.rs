@@ -154,7 +154,10 @@ impl Receipt for Ticket {
     }
 
     fn done(&self, stored: bool) {
-        self.partition.offsets.lock().finish(self.ticket);
+        let finished = self.partition.offsets.lock().finish(self.ticket);
+        if let Some(offset) = finished {
+            self.partition.assignment.finished(offset);
+        }
         if stored && self.must_store() {
             self.partition.suspects_left.fetch_sub(1, Relaxed);
         }

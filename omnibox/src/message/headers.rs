@@ -52,6 +52,17 @@ impl Headers {
     }
 }
 
+/// From names and values, as [`Headers::iter`] gives them.
+impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, Option<V>)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (N, Option<V>)>>(all: I) -> Self {
+        let mut headers = Self::default();
+        for (name, value) in all {
+            headers.push(name.as_ref(), value.as_ref().map(AsRef::as_ref));
+        }
+        headers
+    }
+}
+
 /// Takes the next name or value off `rest`; the outer `None` is the end.
 fn unpack<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let (length, tail) = rest.split_first_chunk()?;

@@ -9,5 +9,6 @@ mod wire;
 pub(crate) use envelope::{Envelope, is_reserved_header};
 pub use headers::Headers;
 pub(crate) use identity::Lane;
-pub(crate) use record::{Origin, Record};
+pub(crate) use record::Origin;
+pub use record::Record;
 pub(crate) use wire::{Kind, Message, Registration};

@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{
     Replica,
+    filter::Checked,
     reader::{Page, Reader},
     window::Window,
 };
@@ -47,7 +48,10 @@ struct Leader<'a> {
     any_failed: Notify,
 }
 
-pub(super) async fn lead(Replica { dispatcher, transport }: &Replica, lease: &mut Lease) -> Result<Ended> {
+pub(super) async fn lead(
+    Replica { dispatcher, transport, filter }: &Replica,
+    lease: &mut Lease,
+) -> Result<Ended> {
     let store = &dispatcher.context.store;
     let acquired = transact!(store, Write, |tx| match tx.acquire(lease).await? {
         Some(cursor) => Some((cursor, tx.held_lanes(dispatcher.queue).await?)),
@@ -57,9 +61,13 @@ pub(super) async fn lead(Replica { dispatcher, transport }: &Replica, lease: &mu
     tracing::info!("leading");
 
     let reports = Arc::<Reports>::default();
+    let mut sink = transport.0.sink(reports.clone())?;
+    if !filter.predicates.is_empty() {
+        sink = Box::new(Checked { filter: filter.clone(), sink, reports: reports.clone() });
+    }
     let leader = Leader {
         dispatcher,
-        sink: transport.0.sink(reports.clone())?,
+        sink,
         reports,
         window: Mutex::default(),
         changed: Notify::new(),
@@ -67,10 +75,14 @@ pub(super) async fn lead(Replica { dispatcher, transport }: &Replica, lease: &mu
         any_failed: Notify::new(),
     };
     leader.window.lock().set_held(held);
-    let (sender, pages) = mpsc::channel(1);
+    let (sender, mut pages) = mpsc::channel(1);
     // A task of its own, so that decoding rows and sending them can use two cores.
     let mut reader = JoinSet::new();
     reader.spawn(Reader::new(store.clone(), cursor).run(sender));
+    if !filter.takes_all() {
+        let (sender, kept) = mpsc::channel(1);
+        reader.spawn(filter.clone().run(store.clone(), std::mem::replace(&mut pages, kept), sender));
+    }
 
     tokio::select! {
         ended = leader.save(lease) => ended,
@@ -176,7 +188,10 @@ impl Leader<'_> {
                 }
             }
             if context.stop.is_cancelled()
-                && (idle || stopped.get_or_insert_with(Instant::now).elapsed() > FLUSH_DEADLINE)
+                && (idle
+                    || self.sink.is_flushed().unwrap_or_else(|| {
+                        stopped.get_or_insert_with(Instant::now).elapsed() > FLUSH_DEADLINE
+                    }))
             {
                 return Ok(Ended::Stopped);
             }

@@ -1,45 +1,75 @@
 //! Carries the log to the broker. One replica leads each relay; all of them retry what it could not send.
 
 mod cursor;
+mod filter;
 mod leader;
 mod reader;
 mod settings;
 mod window;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 pub use settings::Relay;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
-use self::leader::Ended;
+use self::{filter::Filter, leader::Ended};
 use crate::{
     Error, HandlerError, HandlerResult, Result, Transport,
-    dispatch::{Context, Dispatcher, Patience, Target, describe},
+    dispatch::{Context, Dispatcher, Patience, Policy, Target, describe},
     handler::Call,
+    inbox::RegisteredGroup,
     message::Kind,
     router::{Resolution, RouteId},
-    store::{Lease, transact},
+    store::{Lease, QueueId, Store, transact},
 };
 
+/// A relay that the database knows. Each run makes a [`Replica`] of it.
+pub(crate) struct RegisteredRelay {
+    queue: QueueId,
+    relay: Relay,
+}
+
+impl RegisteredRelay {
+    pub(crate) async fn register(store: &Store, relay: Relay) -> Result<Self> {
+        Ok(Self { queue: store.register_relay(&relay.policy.name).await?, relay })
+    }
+
+    /// The relay that feeds a group from the log.
+    pub(crate) async fn register_local(store: &Store, group: &RegisteredGroup) -> Result<Self> {
+        let mut relay = Relay::new(format!("{}{}", settings::LOCAL, group.policy.name));
+        relay.filter.group = Some(group.queue);
+        Self::register(store, relay).await
+    }
+
+    pub(crate) fn start(&self, context: Arc<Context>, transport: Transport) -> Replica {
+        let (transport, filter) = (self.relay.outlet(transport), self.relay.filter.clone());
+        let resend =
+            Resend { transport: transport.clone(), filter: filter.clone(), stop: context.stop.clone() };
+        // The transport has its own deadline, and knows that a timeout is no fault of the record.
+        let policy = Policy { timeout: Duration::from_hours(48), ..self.relay.policy.clone() };
+        Replica {
+            dispatcher: Dispatcher::new(context, self.queue, policy, Arc::new(resend)),
+            transport,
+            filter,
+        }
+    }
+}
+
 pub(crate) struct Replica {
-    dispatcher: Arc<Dispatcher>,
+    pub dispatcher: Arc<Dispatcher>,
     transport: Transport,
+    filter: Filter,
 }
 
 impl Replica {
-    pub(crate) async fn register(context: Arc<Context>, transport: Transport, relay: Relay) -> Result<Self> {
-        let queue = context.store.register_relay(&relay.0.name).await?;
-        let resend = Resend { transport: transport.clone(), stop: context.stop.clone() };
-        Ok(Self { dispatcher: Dispatcher::new(context, queue, relay.0, resend), transport })
-    }
-
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let span = tracing::info_span!("relay", name = &*self.dispatcher.policy.name);
-        async { tokio::try_join!(self.dispatcher.clone().run(), self.stand_by()).map(drop) }
-            .instrument(span)
-            .await
+        // A local group stores its own failures.
+        let resend =
+            async { if self.transport.is_local() { Ok(()) } else { self.dispatcher.clone().run().await } };
+        async { tokio::try_join!(resend, self.stand_by()).map(drop) }.instrument(span).await
     }
 
     /// Leads whenever the lease is to be had. After any trouble it starts over from what was saved.
@@ -77,6 +107,7 @@ impl Replica {
 /// Sends a stored record, as if it were a handler.
 struct Resend {
     transport: Transport,
+    filter: Filter,
     stop: CancellationToken,
 }
 
@@ -91,6 +122,9 @@ impl Target for Resend {
 
     fn call<'a, 'c>(&'a self, _: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
         Box::pin(async move {
+            if !self.filter.wants(&call.message.record)? {
+                return Ok(());
+            }
             let sent = self.stop.run_until_cancelled(self.transport.0.send_alone(&call.message.record)).await;
             sent.unwrap_or_else(|| {
                 Err(HandlerError::transient("the relay stopped before the broker answered"))

@@ -125,7 +125,12 @@ impl Admin {
     pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<()> {
         let (transport, queue) = (transport.into(), self.find(Queue::Group(group)).await?);
         for (topic, stream) in transact!(self.store, Read, |tx| tx.streams(queue).await?)? {
-            if let Some(oldest) = transport.0.oldest_record(&topic).await? {
+            let oldest = if transport.is_local() {
+                transact!(self.store, Read, |tx| tx.oldest_event().await?)?
+            } else {
+                transport.0.oldest_record(&topic).await?
+            };
+            if let Some(oldest) = oldest {
                 self.store.prune_marks(stream, oldest.saturating_sub(MARK_MARGIN_MS)).await?;
             }
         }

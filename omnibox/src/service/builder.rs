@@ -1,19 +1,18 @@
 //! Gathers a service's settings, and checks them all at once.
 
-use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, time::Duration};
 
 use sqlx::Pool;
-use tokio::sync::RwLock;
-use tokio_util::sync::CancellationToken;
 
-use super::Omnibox;
+use super::{Feed, Omnibox, cycle::Bounds};
 use crate::{
     Database, Error, Group, Handlers, Outbox, Relay, Result, Stats, Transport,
-    dispatch::{Context, Policy},
-    inbox::Inbox,
-    relay::Replica,
+    dispatch::Policy,
+    inbox::RegisteredGroup,
+    relay::RegisteredRelay,
     router::Router,
     store::{Schema, Store},
+    transport::Nature,
 };
 
 const MAX_CONCURRENCY: usize = 10_000;
@@ -29,7 +28,8 @@ pub struct Builder<DB: Database> {
     lease: Duration,
     shutdown_timeout: Option<Duration>,
     relays: Vec<Relay>,
-    groups: Vec<(Group, Result<Router, Vec<String>>)>,
+    groups: Vec<(Group, Result<Router, Vec<String>>, Transport)>,
+    bounds: Bounds,
 }
 
 impl<DB: Database> Builder<DB> {
@@ -43,6 +43,7 @@ impl<DB: Database> Builder<DB> {
             shutdown_timeout: None,
             relays: Vec::new(),
             groups: Vec::new(),
+            bounds: Bounds { patience: Duration::from_secs(10), limit: Duration::from_mins(5) },
         }
     }
 
@@ -68,13 +69,28 @@ impl<DB: Database> Builder<DB> {
     }
 
     /// Runs a consumer group, given by name or as a [`Group`], on the topics of its handlers.
-    pub fn consume<S>(mut self, group: impl Into<Group>, handlers: Handlers<S, DB>, state: S) -> Self
+    pub fn consume<S>(self, group: impl Into<Group>, handlers: Handlers<S, DB>, state: S) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+    {
+        let transport = self.transport.clone();
+        self.consume_from(transport, group, handlers, state)
+    }
+
+    /// Like [`consume`](Self::consume), on this transport in place of the service's.
+    pub fn consume_from<S>(
+        mut self,
+        transport: impl Into<Transport>,
+        group: impl Into<Group>,
+        handlers: Handlers<S, DB>,
+        state: S,
+    ) -> Self
     where
         S: Clone + Send + Sync + 'static,
     {
         let group = group.into();
         let router = handlers.into_router(&group.0.name, state);
-        self.groups.push((group, router));
+        self.groups.push((group, router, transport.into()));
         self
     }
 
@@ -87,6 +103,17 @@ impl<DB: Database> Builder<DB> {
     /// How long a shutdown waits for work in flight. The default is the longest handler timeout plus 10 seconds.
     pub fn shutdown_timeout(self, timeout: Duration) -> Self {
         Self { shutdown_timeout: Some(timeout), ..self }
+    }
+
+    /// How long [`run_once`](Omnibox::run_once) waits while nothing moves: for a broker that is down, for another
+    /// replica, or for a group's next record. The default is 10 seconds.
+    pub fn cycle_patience(self, patience: Duration) -> Self {
+        Self { bounds: Bounds { patience, ..self.bounds }, ..self }
+    }
+
+    /// When [`run_once`](Omnibox::run_once) stops taking work, however much is left. The default is 5 minutes.
+    pub fn cycle_limit(self, limit: Duration) -> Self {
+        Self { bounds: Bounds { limit, ..self.bounds }, ..self }
     }
 
     /// Checks everything, and registers the relays and groups in the database. It needs no broker.
@@ -106,25 +133,33 @@ impl<DB: Database> Builder<DB> {
         store.ensure_migrated().await?;
         store.check_sequence().await?;
 
-        let longest = self.groups.iter().map(|(group, _)| group.0.timeout).max().unwrap_or_default();
-        let context = Arc::new(Context {
+        let longest = self.groups.iter().map(|(group, ..)| group.0.timeout).max().unwrap_or_default();
+        let (mut relays, mut groups) = (Vec::new(), Vec::new());
+        for relay in self.relays {
+            let transport = relay.transport.as_ref().unwrap_or(&self.transport).clone();
+            if !relay.is_needless(&transport) {
+                relays.push((RegisteredRelay::register(&store, relay).await?, transport));
+            }
+        }
+        for (group, router, transport) in self.groups {
+            let group = RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?).await?;
+            let feed = if transport.is_local() {
+                Feed::Log(Box::new(RegisteredRelay::register_local(&store, &group).await?))
+            } else {
+                Feed::Transport(transport)
+            };
+            groups.push((group, feed));
+        }
+        Ok(Omnibox {
             store,
             outbox: Outbox::of(schema),
-            stop: CancellationToken::new(),
-            lease: self.lease,
             stats: Stats::default(),
-            company: RwLock::default(),
-        });
-        let (mut relays, mut inboxes) = (Vec::new(), Vec::new());
-        for relay in self.relays {
-            relays.push(Replica::register(context.clone(), self.transport.clone(), relay).await?);
-        }
-        for (group, router) in self.groups {
-            let router = router.map_err(Error::Setup)?;
-            inboxes.push(Inbox::register(context.clone(), self.transport.clone(), group, router).await?);
-        }
-        let shutdown_timeout = self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10));
-        Ok(Omnibox { context, relays, inboxes, shutdown_timeout })
+            lease: self.lease,
+            relays,
+            groups,
+            shutdown_timeout: self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10)),
+            bounds: self.bounds,
+        })
     }
 
     fn mistakes(&self) -> Vec<String> {
@@ -138,9 +173,15 @@ impl<DB: Database> Builder<DB> {
         if !(Duration::from_millis(500)..=DAY).contains(&self.lease) {
             mistakes.push("the lease must be from half a second to a day".into());
         }
+        if self.bounds.patience.is_zero() || self.bounds.limit.is_zero() {
+            mistakes.push("a cycle's patience and limit must be more than zero".into());
+        }
         let mut names = HashSet::new();
-        for policy in
-            self.relays.iter().map(|relay| &relay.0).chain(self.groups.iter().map(|(group, _)| &group.0))
+        for policy in self
+            .relays
+            .iter()
+            .map(|relay| &relay.policy)
+            .chain(self.groups.iter().map(|(group, ..)| &group.0))
         {
             let (role, name) = (policy.role.as_str(), &policy.name);
             let repeated = (!names.insert((role, name))).then_some("is added twice");
@@ -148,14 +189,22 @@ impl<DB: Database> Builder<DB> {
                 policy_mistakes(policy).chain(repeated).map(|mistake| format!("{role} {name:?} {mistake}")),
             );
         }
-        let mut topics = Vec::new();
-        for (_, router) in &self.groups {
-            match router {
-                Ok(router) => topics.extend(router.topics()),
-                Err(found) => mistakes.extend_from_slice(found),
-            }
+        for relay in &self.relays {
+            let (name, transport) = (&relay.policy.name, relay.transport.as_ref().unwrap_or(&self.transport));
+            mistakes.extend(relay.mistakes(transport).map(|mistake| format!("relay {name:?} {mistake}")));
+            mistakes.extend(transport.0.mistakes(&[]));
         }
-        mistakes.extend(self.transport.0.mistakes(&topics));
+        for (group, router, transport) in &self.groups {
+            if let Nature::Publisher(_) = transport.0.nature() {
+                mistakes.push(format!("group {:?} needs a broker or a source to consume from", group.0.name));
+            }
+            mistakes.extend(transport.0.mistakes(&router.as_ref().map(Router::topics).unwrap_or_default()));
+            mistakes.extend(router.as_ref().err().into_iter().flatten().cloned());
+        }
+        mistakes.extend(self.transport.0.mistakes(&[]));
+        // Relays and groups that share a transport each find its mistakes.
+        let mut seen = HashSet::new();
+        mistakes.retain(|mistake| seen.insert(mistake.clone()));
         mistakes
     }
 }
@@ -176,7 +225,7 @@ fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
 
 impl<DB: Database> fmt::Debug for Builder<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let groups: Vec<_> = self.groups.iter().map(|(group, _)| group).collect();
+        let groups: Vec<_> = self.groups.iter().map(|(group, ..)| group).collect();
         f.debug_struct("Builder")
             .field("relays", &self.relays)
             .field("groups", &groups)

@@ -1,5 +1,6 @@
 //! All SQL. Statements are written once, as templates that [`Schema::render`] fits to either database.
 
+mod backlog;
 mod connection;
 mod cursors;
 mod database;

@@ -1,15 +1,22 @@
 //! One partition, from the moment it is ours until it is handed over.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
+
+use super::Delivery;
+use crate::message::{Origin, Record};
+
+type Acknowledge = Arc<dyn Fn(i64) + Send + Sync>;
 
 pub(crate) struct Assignment {
     pub topic: Arc<str>,
     pub revoked: CancellationToken,
     state: Mutex<State>,
     released: Condvar,
+    /// Told the offset of each record that is handled or stored, where the transport has no offsets to commit.
+    acknowledge: Option<Acknowledge>,
 }
 
 #[derive(Default)]
@@ -20,13 +27,21 @@ struct State {
 }
 
 impl Assignment {
+    #[cfg(feature = "kafka")]
     pub(crate) fn new(topic: Arc<str>) -> Arc<Self> {
-        Arc::new(Self {
-            topic,
-            revoked: CancellationToken::new(),
-            state: Mutex::default(),
-            released: Condvar::new(),
-        })
+        Self::acknowledging(topic, None)
+    }
+
+    fn acknowledging(topic: Arc<str>, acknowledge: Option<Acknowledge>) -> Arc<Self> {
+        let (revoked, state, released) = Default::default();
+        Arc::new(Self { topic, revoked, state, released, acknowledge })
+    }
+
+    /// Says, once, that this record has been handled or stored.
+    pub(crate) fn finished(&self, offset: i64) {
+        if let Some(acknowledge) = &self.acknowledge {
+            acknowledge(offset);
+        }
     }
 
     /// `None` if it has been revoked already.
@@ -41,12 +56,14 @@ impl Assignment {
         self.state.lock().to_commit = Some(next_offset);
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn take_commit(&self) -> Option<i64> {
         self.state.lock().to_commit.take()
     }
 
     /// Blocks until the handlers that are running on it have finished.
-    pub(crate) fn wait_released(&self, deadline: Instant) {
+    #[cfg(feature = "kafka")]
+    pub(crate) fn wait_released(&self, deadline: std::time::Instant) {
         self.released.wait_while_until(&mut self.state.lock(), |state| state.in_use, deadline);
     }
 }
@@ -58,5 +75,35 @@ impl Drop for InUse {
     fn drop(&mut self) {
         self.0.state.lock().in_use = false;
         self.0.released.notify_all();
+    }
+}
+
+/// The topics of a transport that acknowledges record by record, each as one partition. Dropping it revokes them.
+pub(super) struct Acknowledging {
+    acknowledge: Acknowledge,
+    topics: HashMap<Arc<str>, Arc<Assignment>>,
+}
+
+impl Acknowledging {
+    pub(super) fn new(acknowledge: impl Fn(i64) + Send + Sync + 'static) -> Self {
+        Self { acknowledge: Arc::new(acknowledge), topics: HashMap::new() }
+    }
+
+    pub(super) fn delivery(&mut self, record: Record, offset: i64) -> Delivery {
+        let assign =
+            |topic: &Arc<str>| Assignment::acknowledging(topic.clone(), Some(self.acknowledge.clone()));
+        let assignment = self.topics.entry(record.topic.clone()).or_insert_with_key(assign).clone();
+        let origin = Origin { partition: 0, offset, timestamp: Some(chrono::Utc::now().timestamp_millis()) };
+        Delivery { record, origin, assignment, log_start: None }
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.topics.values().any(|assignment| assignment.state.lock().in_use)
+    }
+}
+
+impl Drop for Acknowledging {
+    fn drop(&mut self) {
+        self.topics.values().for_each(|assignment| assignment.revoked.cancel());
     }
 }

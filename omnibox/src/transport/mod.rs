@@ -1,25 +1,55 @@
 //! The broker, as the relay and the inbox see it.
 
 mod assignment;
+mod guarded;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod local;
+mod publisher;
+mod source;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub(crate) use assignment::{Assignment, InUse};
+pub use async_trait::async_trait;
+pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
+pub(crate) use local::Loopback;
 use parking_lot::Mutex;
+pub use publisher::Publisher;
+pub use source::{Records, Source};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::{
-    HandlerResult, Result,
+    Error, HandlerError, HandlerResult, Result,
     message::{Origin, Record},
 };
 
-/// A broker that carries records. Made from a `Kafka`.
+/// What carries records: a `Kafka`, the log itself, or a [`Publisher`] or [`Source`] of your own.
 #[derive(Clone)]
 pub struct Transport(pub(crate) Arc<dyn Broker>);
+
+impl Transport {
+    /// No broker: groups read the service's own log, each with a cursor of its own. They need no relay.
+    pub fn local() -> Self {
+        Self(Arc::new(local::Local))
+    }
+
+    /// For relays only.
+    pub fn from_publisher(publisher: impl Publisher) -> Self {
+        Self(Arc::new(Guarded::new(Arc::new(publisher), PUBLISH_TIMEOUT, PUBLISH_CONCURRENCY)))
+    }
+
+    /// For groups only.
+    pub fn from_source(source: impl Source) -> Self {
+        Self(Arc::new(source::Subscriber(Arc::new(source))))
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.0.nature(), Nature::Local)
+    }
+}
 
 impl fmt::Debug for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -27,22 +57,48 @@ impl fmt::Debug for Transport {
     }
 }
 
+/// What a transport can do.
+pub(crate) enum Nature {
+    /// Both send and deliver.
+    Broker,
+    Publisher(Arc<dyn Publisher>),
+    Source,
+    Local,
+}
+
+const CANNOT_SEND: &str = "this transport cannot send";
+
+/// What a transport cannot do, by its [`Nature`], it leaves to the defaults.
 #[async_trait::async_trait]
 pub(crate) trait Broker: Send + Sync {
+    fn nature(&self) -> Nature {
+        Nature::Broker
+    }
+
     /// What is wrong with the settings, for a service that consumes these topics. Asks nothing of the broker.
-    fn mistakes(&self, topics: &[String]) -> Vec<String>;
+    fn mistakes(&self, _topics: &[String]) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Opens the way for a stream of records, whose results go to `reports`.
-    fn sink(&self, reports: Arc<Reports>) -> Result<Box<dyn Sink>>;
+    fn sink(&self, _reports: Arc<Reports>) -> Result<Box<dyn Sink>> {
+        Err(Error::setup(CANNOT_SEND))
+    }
 
     /// Sends a record with no other in its batch, so that a permanent failure is its own.
-    async fn send_alone(&self, record: &Record) -> HandlerResult;
+    async fn send_alone(&self, _record: &Record) -> HandlerResult {
+        Err(HandlerError::permanent(CANNOT_SEND))
+    }
 
     /// Joins a consumer group. A revoked partition is kept until it is out of use, or for `handover` at most.
-    fn subscribe(&self, group: &str, topics: &[String], handover: Duration) -> Result<Subscription>;
+    fn subscribe(&self, _group: &str, _topics: &[String], _handover: Duration) -> Result<Subscription> {
+        Err(Error::setup("this transport cannot deliver"))
+    }
 
     /// When the oldest record that the topic can still deliver was sent, in milliseconds since 1970.
-    async fn oldest_record(&self, topic: &str) -> Result<Option<i64>>;
+    async fn oldest_record(&self, _topic: &str) -> Result<Option<i64>> {
+        Ok(None)
+    }
 }
 
 /// Sends records without waiting for each. Dropping it drops those that have not left.
@@ -52,7 +108,14 @@ pub(crate) trait Sink: Send + Sync {
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
 
     /// Whether the broker answers a question about a topic, with any answer: if it does, a failure is a topic's or a record's.
-    async fn is_reachable(&self, topic: &str) -> bool;
+    async fn is_reachable(&self, _topic: &str) -> bool {
+        true
+    }
+
+    /// In a shutdown, whether all that can still be acknowledged has been. `None` leaves that to a deadline.
+    fn is_flushed(&self) -> Option<bool> {
+        None
+    }
 }
 
 /// Results of sends, by ticket, gathered so that the relay takes many at a time.

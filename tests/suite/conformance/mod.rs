@@ -12,12 +12,15 @@ macro_rules! suite {
             mod deploys;
             mod effects;
             mod failures;
+            mod local;
             mod order;
             mod outages;
             mod pruning;
+            mod publishers;
             mod setup;
             mod shutdown;
             mod strays;
+            mod transports;
         }
     };
 }

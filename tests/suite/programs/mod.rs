@@ -6,5 +6,6 @@ mod ledger;
 mod ledger_handlers;
 mod migrate;
 mod process;
+mod publisher;
 mod quickstart;
 mod relay;

@@ -4,6 +4,7 @@ mod broker;
 mod database;
 mod gate;
 mod proxy;
+mod queue;
 mod step;
 mod world;
 
@@ -13,6 +14,7 @@ pub(crate) use broker::{Broker, Raw, Seen};
 pub(crate) use database::{TestDatabase, TestDriver};
 pub(crate) use gate::{Fault, Gate};
 pub(crate) use proxy::Proxy;
+pub(crate) use queue::MemoryQueue;
 pub(crate) use step::{Step, Stride, keyed, step};
 pub(crate) use world::{Running, World, quick_retry};
 

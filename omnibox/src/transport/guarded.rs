@@ -1,0 +1,144 @@
+//! A [`Publisher`] as a broker: with a deadline, a concurrency limit, and patience in an outage.
+
+use std::{
+    collections::VecDeque,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::{FutureExt as _, StreamExt as _, stream::FuturesUnordered};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument as _;
+
+use super::{Broker, Nature, Publisher, Reports, Sink};
+use crate::{HandlerError, HandlerResult, Record, Result, dispatch::panic_message};
+
+pub(crate) const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const PUBLISH_CONCURRENCY: usize = 64;
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub(crate) struct Guarded {
+    publisher: Arc<dyn Publisher>,
+    timeout: Duration,
+    concurrency: usize,
+    /// Shared by new records and stored ones.
+    calls: Arc<Semaphore>,
+}
+
+impl Guarded {
+    pub(crate) fn new(publisher: Arc<dyn Publisher>, timeout: Duration, concurrency: usize) -> Self {
+        Self { publisher, timeout, concurrency, calls: Arc::new(Semaphore::new(concurrency)) }
+    }
+
+    async fn guard<T>(&self, call: impl Future<Output = HandlerResult<T>>) -> HandlerResult<T> {
+        let _turn = self.calls.acquire().await;
+        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => Err(format!("the publisher panicked: {}", panic_message(&*panic)).into()),
+            Err(_) => {
+                Err(HandlerError::transient(format!("the publisher timed out after {:?}", self.timeout)))
+            }
+        }
+    }
+
+    /// One result for each record.
+    async fn send_batch(&self, records: &[Record]) -> Vec<HandlerResult> {
+        if let [record] = records {
+            return vec![self.send_alone(record).await];
+        }
+        let error = match self.guard(async { self.publisher.publish_batch(records).await }).await {
+            Ok(results) if results.len() == records.len() => return results,
+            Ok(results) => {
+                format!("the publisher gave {} results for {} records", results.len(), records.len()).into()
+            }
+            Err(error) => error,
+        };
+        let (text, transient) = (error.to_string(), error.is_transient());
+        let copy =
+            |_| Err(if transient { HandlerError::transient(text.clone()) } else { text.clone().into() });
+        records.iter().map(copy).collect()
+    }
+
+    /// A transient failure is reported, which has the record stored, only once another has got through since.
+    /// Until then it may be an outage: the record stays in the log, and takes its turn as a probe.
+    async fn pump(self, mut incoming: mpsc::UnboundedReceiver<Pending>, size: usize, reports: Arc<Reports>) {
+        let (mut ready, mut parked) = (VecDeque::<Pending>::new(), VecDeque::<Pending>::new());
+        let (mut calls, mut proven) = (FuturesUnordered::new(), None::<Instant>);
+        let mut probes = tokio::time::interval(PROBE_INTERVAL);
+        probes.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            ready.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
+            while calls.len() < self.concurrency && !ready.is_empty() {
+                let (tries, records): (Vec<_>, Vec<_>) = ready.drain(..size.min(ready.len())).unzip();
+                let this = &self;
+                calls.push(async move { (Instant::now(), this.send_batch(&records).await, tries, records) });
+            }
+            tokio::select! {
+                Some(pending) = incoming.recv() => ready.push_back(pending),
+                _ = probes.tick(), if !parked.is_empty() && ready.is_empty() => ready.extend(parked.pop_front()),
+                Some((began, results, tries, records)) = calls.next() => {
+                    let any_sent = results.iter().any(Result::is_ok);
+                    for (result, (tried, record)) in results.into_iter().zip(tries.into_iter().zip(records)) {
+                        let own_fault = any_sent || tried.failed_at.is_some_and(|at| proven > Some(at));
+                        match result {
+                            Err(error) if error.is_transient() && !own_fault => {
+                                if parked.is_empty() {
+                                    tracing::warn!(%error, "the publisher is out; events wait in the log");
+                                }
+                                parked.push_back((Tried { failed_at: Some(Instant::now()), ..tried }, record));
+                            }
+                            result => reports.push(tried.ticket, result),
+                        }
+                    }
+                    if any_sent {
+                        proven = proven.max(Some(began));
+                        let disproved = parked.partition_point(|(tried, _)| tried.failed_at < proven);
+                        ready.extend(parked.drain(..disproved));
+                    }
+                }
+                else => return,
+            }
+        }
+    }
+}
+
+struct Tried {
+    ticket: usize,
+    failed_at: Option<Instant>,
+}
+
+type Pending = (Tried, Record);
+
+#[async_trait::async_trait]
+impl Broker for Guarded {
+    fn nature(&self) -> Nature {
+        Nature::Publisher(self.publisher.clone())
+    }
+
+    fn sink(&self, reports: Arc<Reports>) -> Result<Box<dyn Sink>> {
+        let (outgoing, incoming) = mpsc::unbounded_channel();
+        let pump = self.clone().pump(incoming, self.publisher.batch_size().max(1), reports);
+        Ok(Box::new(Pump { outgoing, _task: AbortOnDropHandle::new(tokio::spawn(pump.in_current_span())) }))
+    }
+
+    async fn send_alone(&self, record: &Record) -> HandlerResult {
+        self.guard(async { self.publisher.publish(record).await }).await
+    }
+}
+
+struct Pump {
+    /// Bounded by the relay's window.
+    outgoing: mpsc::UnboundedSender<Pending>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Sink for Pump {
+    fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
+        for (ticket, record) in records {
+            let _ = self.outgoing.send((Tried { ticket, failed_at: None }, record.clone()));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Groups that read the log themselves, and single cycles.
+
+use std::time::Duration;
+
+use omnibox::{Builder, Draft, Failure as _, Handlers, Omnibox, On, Outbox, Relay, Retry, Transport};
+
+use super::{Db, World};
+use crate::support::{Fault, Gate, MemoryQueue, Running, eventually, keyed, step};
+
+fn local(world: &World) -> Builder<Db> {
+    Omnibox::builder(world.pool.clone(), Transport::local()).lease(Duration::from_secs(3)).relay()
+}
+
+fn applying(world: &World, group: &str) -> Builder<Db> {
+    local(world).consume(group, world.handlers(|_| Ok(())), ())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_group_that_is_not_running_keeps_its_events() {
+    let world = World::new().await;
+    let mut late = applying(&world, "late").build().await.unwrap();
+    let _only_relays = Running::start(local(&world)).await;
+    let early = Running::start(applying(&world, "early")).await;
+    world.publish(&[step("a", 1), step("a", 2)]).await;
+    eventually!(early.stats.handled() == 2 && world.count("omnibox.relays WHERE position = 2").await == 1);
+    assert_eq!(world.admin.prune_log(Duration::ZERO).await.unwrap(), 0);
+    assert_eq!(late.run_once().await.unwrap().handled, 2);
+    eventually!(world.admin.prune_log(Duration::ZERO).await.unwrap() == 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_topic_that_only_a_newer_binary_handles_waits_for_it() {
+    let world = World::new().await;
+    let _old = Running::start(applying(&world, &world.group)).await;
+    world.publish([&step("a", 1)]).await;
+    eventually!(world.count("effects").await == 1);
+    let notes = On::<i64>::version("notes", "note", 1);
+    let handlers = world.handlers(|_| Ok(())).handle(notes, |_, _| async { Ok(()) });
+    let mut new = local(&world).consume(world.settings(), handlers, ()).build().await.unwrap();
+    world.publish(["notes", "nobody"].map(|topic| Draft::json(topic, "note", &1).unwrap())).await;
+    let cycle = new.run_once().await.unwrap();
+    assert_eq!((cycle.handled, cycle.complete, world.stored().await.len()), (1, true, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_keeps_the_lead_until_its_handlers_have_finished() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let mut first = Running::start(local(&world).consume("g", gate.plain(|| Ok(())), ())).await;
+    world.publish(&[step("a", 1), step("a", 2)]).await;
+    eventually!(gate.reached() == 1);
+    let _second = Running::start(applying(&world, "g")).await;
+    first.stopping().await;
+    world.renewals(4).await;
+    gate.open();
+    first.ended().await.unwrap();
+    eventually!(world.count("effects").await > 0);
+    assert_eq!(world.effects().await, keyed([step("a", 2)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn marks_outlast_the_events_of_the_log() {
+    let world = World::new().await;
+    let mut service = applying(&world, "g").build().await.unwrap();
+    world.publish([&step("a", 1)]).await;
+    service.run_once().await.unwrap();
+    world.execute("UPDATE omnibox.marks SET sent_at = sent_at - 8 * 86400000").await;
+    world.publish([&step("a", 2)]).await;
+    service.run_once().await.unwrap();
+    world.admin.prune_marks("g", Transport::local()).await.unwrap();
+    assert_eq!(world.count("omnibox.marks").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cycle_follows_what_handlers_publish_and_counts_only_its_own() {
+    let world = World::new().await;
+    let handlers = Handlers::<(), Db>::new().handle_in_transaction(
+        On::<crate::support::Step>::event("steps"),
+        |event, tx, _| {
+            Box::pin(async move {
+                if event.n > 0 {
+                    Outbox::new().publish(tx, &step("a", event.n - 1)).await?;
+                }
+                Ok(())
+            })
+        },
+    );
+    let mut service = local(&world).consume("g", handlers, ()).build().await.unwrap();
+    for n in [4, 1] {
+        world.publish([&step("a", n)]).await;
+        let cycle = service.run_once().await.unwrap();
+        assert_eq!((cycle.handled, cycle.duplicates, cycle.complete), (n as u64 + 1, 0, true));
+    }
+    assert_eq!(service.run_once().await.unwrap().handled, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cycle_runs_what_is_due_and_leaves_the_rest() {
+    let (world, fault) = (World::new().await, Fault::default());
+    let (broken, hour) = (fault.clone(), Duration::from_hours(1));
+    let group = world.settings().retry(Retry::attempts(5).delays(hour, hour));
+    let handlers = world.handlers(move |_| Ok(broken.check()?));
+    let mut service = local(&world).consume(group, handlers, ()).build().await.unwrap();
+    world.publish(&[step("a", 1), step("a", 2)]).await;
+    let cycle = service.run_once().await.unwrap();
+    assert_eq!((cycle.handled, cycle.failures, cycle.complete), (0, 1, true));
+    fault.mend();
+    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    assert_eq!(service.run_once().await.unwrap().handled, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cycle_ends_while_another_replica_leads_and_is_stuck() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let stuck = gate.plain(|| Err("out").transient());
+    let _leader = Running::start(local(&world).consume("g", stuck, ())).await;
+    world.publish([&step("a", 1)]).await;
+    eventually!(gate.reached() == 1);
+    let mut service = applying(&world, "g").cycle_patience(Duration::from_millis(300)).build().await.unwrap();
+    let cycle = service.run_once().await.unwrap();
+    assert_eq!((cycle.handled, cycle.complete), (0, false));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cycle_ends_while_the_broker_is_down_and_other_relays_finish() {
+    let (world, queue) = (World::mocked().await, MemoryQueue::default());
+    world.broker.mock().broker_down(1).unwrap();
+    world.publish([&step("a", 1)]).await;
+    let builder = world.builder().relay().relay_with(Relay::new("other").publisher(queue));
+    let mut service = builder.cycle_patience(Duration::from_secs(2)).build().await.unwrap();
+    let cycle = service.run_once().await.unwrap();
+    assert_eq!((cycle.relayed, cycle.complete), (1, false));
+}
