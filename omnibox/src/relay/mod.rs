@@ -40,7 +40,8 @@ impl RegisteredRelay {
     pub(crate) async fn register_local(store: &Store, group: &RegisteredGroup) -> Result<Self> {
         let mut relay = Relay::new(format!("{}{}", settings::LOCAL, group.policy.name));
         relay.filter.group = Some(group.queue);
-        Self::register(store, relay).await
+        // The group stores its own failures, so this has nothing to send again.
+        Self::register(store, relay.concurrency(1)).await
     }
 
     pub(crate) fn start(&self, context: Arc<Context>, transport: Transport) -> Replica {
@@ -66,10 +67,9 @@ pub(crate) struct Replica {
 impl Replica {
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let span = tracing::info_span!("relay", name = &*self.dispatcher.policy.name);
-        // A local group stores its own failures.
-        let resend =
-            async { if self.transport.is_local() { Ok(()) } else { self.dispatcher.clone().run().await } };
-        async { tokio::try_join!(resend, self.stand_by()).map(drop) }.instrument(span).await
+        async { tokio::try_join!(self.dispatcher.clone().run(), self.stand_by()).map(drop) }
+            .instrument(span)
+            .await
     }
 
     /// Leads whenever the lease is to be had. After any trouble it starts over from what was saved.
