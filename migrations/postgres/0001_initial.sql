@@ -28,37 +28,174 @@ CREATE TABLE omnibox.log (
 );
 ALTER SEQUENCE omnibox.log_position OWNED BY omnibox.log.position;
 
--- Publishes an event in the caller's transaction, and returns its id. The limits are those of the Rust API.
+-- Events that are not in the log yet. They move there in the order of `due_at`, then `id`.
+CREATE TABLE omnibox.delayed (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    due_at timestamptz NOT NULL,
+    event_id uuid NOT NULL,
+    occurred_at timestamptz NOT NULL,
+    version integer NOT NULL,
+    topic text NOT NULL,
+    event_type text NOT NULL,
+    key text,
+    headers json,
+    payload json
+);
+CREATE INDEX delayed_by_due ON omnibox.delayed (due_at, id);
+CREATE INDEX delayed_by_event ON omnibox.delayed (event_id);
+
+CREATE TABLE omnibox.idempotency_keys (
+    -- When the event was published, or falls due if that is later. A key's age counts from here.
+    kept_from timestamptz NOT NULL,
+    event_id uuid NOT NULL,
+    -- Tells the library's call that took the key from a repeat that has the same event id.
+    taken_by uuid,
+    topic text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    PRIMARY KEY (topic, key)
+);
+CREATE INDEX idempotency_keys_by_age ON omnibox.idempotency_keys (kept_from);
+
+-- What is wrong with an event's headers and metadata, if anything.
+CREATE FUNCTION omnibox.header_problem(headers jsonb, metadata jsonb) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF jsonb_typeof(headers) <> 'object' THEN
+        RETURN 'headers are a JSON object of strings';
+    END IF;
+    RETURN coalesce(
+        (SELECT CASE
+            WHEN bool_or(jsonb_typeof(headers -> key) <> 'string') THEN 'headers are a JSON object of strings'
+            WHEN count(*) > 100 THEN 'an event has at most 100 headers'
+            WHEN sum(octet_length(key) + octet_length(value)) > 8192 THEN 'headers have at most 8192 bytes'
+         END FROM jsonb_each_text(headers)),
+        (SELECT format('a header cannot be named "%s"', min(name)) FROM jsonb_object_keys(headers) AS name
+         WHERE metadata ? name OR name IN ('', 'message_id', 'event_id', 'event_type', 'schema_version', 'occurred_at')
+         HAVING count(*) > 0),
+        (SELECT format('`%s` has 1 to 255 bytes, and no control characters', min(key)) FROM jsonb_each_text(metadata)
+         WHERE octet_length(value) NOT BETWEEN 1 AND 255 OR value COLLATE "C" ~ E'[\\x01-\\x1f\\x7f]'
+         HAVING count(*) > 0)
+    );
+END
+$$;
+
+-- Publishes an event in the caller's transaction, and returns its id. The options and limits are those of the
+-- Rust API. It returns no row, as `(f()).*` calls `f` once per column; and no set, which would run the other
+-- functions of its select list twice.
 CREATE FUNCTION omnibox.publish(
     topic text,
-    event_type text,
-    payload json,
+    event_type text DEFAULT NULL,
+    payload json DEFAULT NULL,
     key text DEFAULT NULL,
-    version integer DEFAULT 1
+    version integer DEFAULT 1,
+    headers json DEFAULT NULL,
+    event_id uuid DEFAULT NULL,
+    occurred_at timestamptz DEFAULT NULL,
+    idempotency_key text DEFAULT NULL,
+    deliver_at timestamptz DEFAULT NULL,
+    delay interval DEFAULT NULL,
+    tombstone boolean DEFAULT false,
+    source text DEFAULT NULL,
+    aggregate_type text DEFAULT NULL,
+    aggregate_id text DEFAULT NULL,
+    tenant_id text DEFAULT NULL,
+    correlation_id text DEFAULT NULL,
+    causation_id text DEFAULT NULL,
+    traceparent text DEFAULT NULL
 ) RETURNS uuid LANGUAGE plpgsql AS $$
 DECLARE
-    id uuid := omnibox.new_event_id();
+    id uuid := coalesce(event_id, omnibox.new_event_id());
+    first_id uuid;
+    repeated text := set_config('omnibox_publish.repeated', 'false', true);
+    metadata jsonb;
+    due timestamptz;
     problem text := CASE
         WHEN topic IS NULL OR octet_length(topic) NOT BETWEEN 1 AND 249 OR topic IN ('.', '..')
             THEN 'a topic has 1 to 249 characters, and is not `.` or `..`'
         WHEN topic COLLATE "C" ~ '[^A-Za-z0-9._-]'
             THEN 'a topic holds only ASCII letters, digits, `.`, `_` and `-`'
-        WHEN event_type IS NULL OR octet_length(event_type) NOT BETWEEN 1 AND 255
+        WHEN event_type IS NULL AND tombstone IS NOT TRUE OR octet_length(event_type) NOT BETWEEN 1 AND 255
             THEN 'an event type has 1 to 255 bytes'
         WHEN event_type COLLATE "C" ~ E'[\\x01-\\x1f\\x7f]'
             THEN 'an event type holds no control characters'
         WHEN version < 1 THEN 'a version is a number from 1 to 2147483647'
-        WHEN payload IS NULL THEN 'the payload is NULL'
+        WHEN payload IS NULL AND tombstone IS NOT TRUE THEN 'the payload is NULL'
+        WHEN tombstone AND (payload IS NOT NULL OR key IS NULL) THEN 'a tombstone has a key, and no payload'
         WHEN octet_length(payload::text) > 983040 THEN 'a payload has at most 983040 bytes'
         WHEN octet_length(key) > 4096 THEN 'a key has at most 4096 bytes'
     END;
 BEGIN
+    -- Apart, so that an event without options does not pay for their checks.
+    IF problem IS NULL AND num_nonnulls(
+        headers, occurred_at, idempotency_key, deliver_at, delay,
+        source, aggregate_type, aggregate_id, tenant_id, correlation_id, causation_id, traceparent
+    ) > 0 THEN
+        metadata := jsonb_build_object(
+            'source', source, 'aggregate_type', aggregate_type, 'aggregate_id', aggregate_id, 'tenant_id', tenant_id,
+            'correlation_id', correlation_id, 'causation_id', causation_id, 'traceparent', traceparent
+        );
+        problem := CASE
+            WHEN octet_length(idempotency_key) NOT BETWEEN 1 AND 2048 THEN 'an idempotency key has 1 to 2048 bytes'
+            WHEN least(occurred_at, deliver_at) < '0001-01-01 00:00+00'
+                OR greatest(occurred_at, deliver_at) >= '10000-01-01 00:00+00' THEN 'a time is in the years 1 to 9999'
+            WHEN delay NOT BETWEEN '0' AND '36500 days' THEN 'a delay is from 0 to 36500 days'
+            WHEN deliver_at IS NOT NULL AND delay IS NOT NULL THEN 'give `deliver_at` or `delay`, not both'
+            ELSE omnibox.header_problem(headers::jsonb, metadata)
+        END;
+        IF problem IS NULL THEN
+            headers := nullif(coalesce(headers::jsonb, '{}') || jsonb_strip_nulls(metadata), '{}')::json;
+            due := coalesce(deliver_at, statement_timestamp() + delay);
+        END IF;
+    END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'invalid event: ' || problem;
     END IF;
-    INSERT INTO omnibox.log (event_id, topic, event_type, version, key, payload)
-    VALUES (id, topic, event_type, coalesce(version, 1), key, payload);
+
+    -- It goes round again only if the key is pruned between the two statements.
+    WHILE idempotency_key IS NOT NULL LOOP
+        INSERT INTO omnibox.idempotency_keys (kept_from, event_id, topic, key)
+        VALUES (greatest(statement_timestamp(), due), id, topic, idempotency_key)
+        ON CONFLICT DO NOTHING;
+        EXIT WHEN FOUND;
+        SELECT taken.event_id INTO first_id FROM omnibox.idempotency_keys AS taken
+        WHERE taken.topic = publish.topic COLLATE "C" AND taken.key = idempotency_key COLLATE "C";
+        IF FOUND THEN
+            repeated := set_config('omnibox_publish.repeated', 'true', true);
+            RETURN first_id;
+        END IF;
+    END LOOP;
+
+    IF due IS NULL THEN
+        INSERT INTO omnibox.log (event_id, occurred_at, topic, event_type, version, key, headers, payload)
+        VALUES (id, coalesce(occurred_at, statement_timestamp()), topic, coalesce(event_type, 'tombstone'),
+            coalesce(version, 1), key, headers, payload);
+    ELSE
+        INSERT INTO omnibox.delayed (due_at, event_id, occurred_at, topic, event_type, version, key, headers, payload)
+        VALUES (due, id, coalesce(occurred_at, statement_timestamp()), topic, coalesce(event_type, 'tombstone'),
+            coalesce(version, 1), key, headers, payload);
+    END IF;
     RETURN id;
+END
+$$;
+
+-- Whether this transaction's last call of `publish` was a repeat.
+CREATE FUNCTION omnibox.was_repeat() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    repeated boolean := nullif(current_setting('omnibox_publish.repeated', true), '');
+BEGIN
+    IF repeated IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = 'this transaction has not called `publish`';
+    END IF;
+    RETURN repeated;
+END
+$$;
+
+-- Cancels a delayed event in the caller's transaction, and says whether it was still waiting.
+CREATE FUNCTION omnibox.cancel(event_id uuid) RETURNS boolean LANGUAGE plpgsql
+-- The table can fill after a plan has been cached.
+SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM omnibox.delayed WHERE delayed.event_id = cancel.event_id;
+    RETURN FOUND;
 END
 $$;
 

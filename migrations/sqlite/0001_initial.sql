@@ -13,6 +13,54 @@ CREATE TABLE omnibox_log (
     payload TEXT
 ) STRICT;
 
+CREATE TABLE omnibox_delayed (
+    id INTEGER PRIMARY KEY,
+    due_at TEXT NOT NULL,
+    event_id BLOB NOT NULL,
+    occurred_at TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    topic TEXT NOT NULL,
+    event_type TEXT NOT NULL,
+    key TEXT,
+    headers TEXT,
+    payload TEXT
+) STRICT;
+CREATE INDEX omnibox_delayed_by_due ON omnibox_delayed (due_at, id);
+CREATE INDEX omnibox_delayed_by_event ON omnibox_delayed (event_id);
+
+CREATE TABLE omnibox_idempotency_keys (
+    topic TEXT NOT NULL,
+    key TEXT NOT NULL,
+    kept_from TEXT NOT NULL,
+    event_id BLOB NOT NULL,
+    taken_by BLOB,
+    PRIMARY KEY (topic, key)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX omnibox_idempotency_keys_by_age ON omnibox_idempotency_keys (kept_from);
+
+-- Lets one statement write an event and its idempotency key, so that neither can be left without the other.
+CREATE VIEW omnibox_intake (
+    event_id, occurred_at, topic, event_type, version, key, headers, payload, due_at, idempotency_key, taken_by
+) AS SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE false;
+
+CREATE TRIGGER omnibox_take_in INSTEAD OF INSERT ON omnibox_intake
+WHEN NOT EXISTS (SELECT 1 FROM omnibox_idempotency_keys WHERE topic = NEW.topic AND key = NEW.idempotency_key)
+BEGIN
+    INSERT INTO omnibox_idempotency_keys (topic, key, kept_from, event_id, taken_by)
+    SELECT NEW.topic, NEW.idempotency_key, max(strftime('%Y-%m-%dT%H:%M:%f+00:00'), coalesce(NEW.due_at, '')),
+        NEW.event_id, NEW.taken_by
+    WHERE NEW.idempotency_key IS NOT NULL;
+
+    INSERT INTO omnibox_log (event_id, occurred_at, topic, event_type, version, key, headers, payload)
+    SELECT NEW.event_id, NEW.occurred_at, NEW.topic, NEW.event_type, NEW.version, NEW.key, NEW.headers, NEW.payload
+    WHERE NEW.due_at IS NULL;
+
+    INSERT INTO omnibox_delayed (due_at, event_id, occurred_at, topic, event_type, version, key, headers, payload)
+    SELECT NEW.due_at, NEW.event_id, NEW.occurred_at, NEW.topic, NEW.event_type, NEW.version, NEW.key, NEW.headers,
+        NEW.payload
+    WHERE NEW.due_at IS NOT NULL;
+END;
+
 CREATE TABLE omnibox_queues (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     role TEXT NOT NULL CHECK (role IN ('relay', 'group')),

@@ -41,6 +41,7 @@ pub enum Error {
     Unknown(String),
 
     /// The database failed or refused.
+    #[cfg(feature = "runtime")]
     #[error("the database failed")]
     Database(#[from] sqlx::Error),
 
@@ -57,6 +58,7 @@ pub enum Error {
     ShutdownTimedOut,
 }
 
+#[cfg(feature = "runtime")]
 impl Error {
     pub(crate) fn task(ended: tokio::task::JoinError) -> Self {
         Self::Task(ended.to_string())

@@ -10,15 +10,17 @@
 // The macros name this crate `::omnibox`, here too.
 extern crate self as omnibox;
 
+mod draft;
+mod error;
 mod schema;
 
+pub use draft::*;
+pub use error::{Error, Result};
 pub use omnibox_macros::EventSchema;
 pub use schema::*;
 
 #[cfg(feature = "runtime")]
 mod dispatch;
-#[cfg(feature = "runtime")]
-mod error;
 #[cfg(feature = "runtime")]
 mod export;
 #[cfg(feature = "runtime")]
@@ -42,18 +44,8 @@ mod transport;
 
 #[cfg(feature = "runtime")]
 pub use {
-    dispatch::*,
-    error::{Error, Result},
-    export::AsyncApi,
-    handler::*,
-    inbox::*,
-    message::*,
-    outbox::*,
-    relay::*,
-    router::*,
-    service::*,
-    store::*,
-    transport::*,
+    dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, outbox::*, relay::*, router::*,
+    service::*, store::*, transport::*,
 };
 
 /// The manual's code is compiled and run with the other doctests.

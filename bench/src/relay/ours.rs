@@ -16,7 +16,7 @@ pub(super) async fn log(server: &Server, orders: &[Order], rolled_back: u64) -> 
     let fill = async |database: &Database| {
         let (mut tx, mut ids) = (database.pool.begin().await?, Vec::new());
         for batch in batches(orders) {
-            ids.extend(Outbox::new().publish_all(&mut tx, batch).await?);
+            ids.extend(Outbox::new().publish_all(&mut tx, batch).await?.iter().map(|published| published.id));
         }
         // After a vacuum, a deleted row leaves what a rollback does, and takes no transaction of its own.
         let gone = fastrand::Rng::with_seed(1).choose_multiple(ids, rolled_back as usize);

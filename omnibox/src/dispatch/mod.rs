@@ -131,6 +131,10 @@ impl Dispatcher {
         for _ in 0..self.policy.concurrency {
             workers.spawn(tracing::Instrument::in_current_span(self.clone().work()));
         }
+        if self.policy.role == Role::Relay {
+            let promote = crate::outbox::promote(self.context.store.clone(), self.context.stop.clone());
+            workers.spawn(tracing::Instrument::in_current_span(promote));
+        }
         tokio::select! {
             finished = join_all(workers) => finished?,
             (never, ..) = async { tokio::join!(self.claim_due(), self.renew_claims(), self.board.probe()) } => match never {},

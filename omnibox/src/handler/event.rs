@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::Call;
 use crate::{
     EventSchema, Headers,
+    draft::header,
     message::{Envelope, Message, Origin, Record},
 };
 
@@ -15,7 +16,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Event<T> {
     payload: T,
-    message: Arc<Message>,
+    pub(crate) message: Arc<Message>,
     group: Arc<str>,
     attempt: u32,
 }
@@ -74,6 +75,41 @@ impl<T> Event<T> {
     /// When the event says that it happened, else when it was sent.
     pub fn occurred_at(&self) -> DateTime<Utc> {
         self.message.occurred_at()
+    }
+
+    /// The service that it comes from.
+    pub fn source(&self) -> Option<&str> {
+        self.message.header(header::SOURCE)
+    }
+
+    /// The kind of thing that it is about.
+    pub fn aggregate_type(&self) -> Option<&str> {
+        self.message.header(header::AGGREGATE_TYPE)
+    }
+
+    /// The thing that it is about.
+    pub fn aggregate_id(&self) -> Option<&str> {
+        self.message.header(header::AGGREGATE_ID)
+    }
+
+    /// The tenant that it belongs to.
+    pub fn tenant_id(&self) -> Option<&str> {
+        self.message.header(header::TENANT_ID)
+    }
+
+    /// The request or process that it is part of.
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.message.header(header::CORRELATION_ID)
+    }
+
+    /// The message that led to it.
+    pub fn causation_id(&self) -> Option<&str> {
+        self.message.header(header::CAUSATION_ID)
+    }
+
+    /// Its W3C trace context.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.message.header(header::TRACEPARENT)
     }
 
     /// The record's headers, those that omnibox writes included.

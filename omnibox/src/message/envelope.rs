@@ -1,4 +1,4 @@
-//! The record that an event leaves as, and the names of our headers.
+//! The record that an event leaves as.
 
 use std::io::Write;
 
@@ -6,17 +6,8 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use uuid::Uuid;
 
 use super::{Headers, Record};
-
-pub(super) const MESSAGE_ID: &str = "message_id";
-pub(super) const EVENT_ID: &str = "event_id";
-pub(super) const EVENT_TYPE: &str = "event_type";
-pub(super) const SCHEMA_VERSION: &str = "schema_version";
-pub(super) const OCCURRED_AT: &str = "occurred_at";
-
-/// Whether readers take this header for ours, so that a user may not set it.
-pub(crate) fn is_reserved_header(name: &str) -> bool {
-    matches!(name, MESSAGE_ID | EVENT_ID | EVENT_TYPE | SCHEMA_VERSION | OCCURRED_AT)
-}
+use crate::draft::header::IDENTITY;
+pub(super) use crate::draft::header::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION};
 
 /// An event on its way out.
 pub(crate) struct Envelope<'a> {
@@ -26,7 +17,7 @@ pub(crate) struct Envelope<'a> {
     pub version: i32,
     pub key: Option<&'a str>,
     pub payload: Option<&'a str>,
-    /// The user's headers, as a JSON object.
+    /// Metadata and the user's headers, as a JSON object.
     pub headers: Option<&'a str>,
     pub occurred_at: DateTime<Utc>,
 }
@@ -45,7 +36,7 @@ impl Envelope<'_> {
 
         type Object = serde_json::Map<String, serde_json::Value>;
         let own = self.headers.and_then(|json| serde_json::from_str::<Object>(json).ok());
-        for (name, value) in own.iter().flatten().filter(|(name, _)| !is_reserved_header(name)) {
+        for (name, value) in own.iter().flatten().filter(|(name, _)| !IDENTITY.contains(&name.as_str())) {
             match value.as_str() {
                 Some(text) => put(name, text.as_bytes()),
                 None => put(name, value.to_string().as_bytes()),

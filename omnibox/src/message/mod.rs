@@ -6,7 +6,7 @@ mod identity;
 mod record;
 mod wire;
 
-pub(crate) use envelope::{Envelope, is_reserved_header};
+pub(crate) use envelope::Envelope;
 pub use headers::Headers;
 pub(crate) use identity::Lane;
 pub(crate) use record::Origin;

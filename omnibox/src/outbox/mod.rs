@@ -1,24 +1,37 @@
 //! Publishing inside the caller's transaction.
 
-mod draft;
+mod admin;
+mod capture;
+mod cause;
+mod promote;
 
+use std::slice;
+
+pub use capture::{Capture, Operation};
+pub(crate) use cause::{caused_by, inherit};
 use futures_util::future::BoxFuture;
-use sqlx::Transaction;
+pub(crate) use promote::promote;
+use sqlx::{Pool, Transaction};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-pub use draft::{Draft, IntoDraft};
-
 use crate::{
-    Database, Result,
-    store::{self, Schema},
+    Database, Draft, IntoDraft, Result,
+    store::{Schema, Store, Writer, transact},
 };
 
 /// Rung by every publish, for the relays in this process. NOTIFY would slow every commit in the cluster.
 pub(crate) static PUBLISHED: Notify = Notify::const_new();
 
-/// Payload bytes in one statement, far below what PostgreSQL takes in one message.
-const STATEMENT_BYTES: usize = 16 << 20;
+/// What became of an event that was published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// The event's id; for a repeat, the first event's.
+    pub id: Uuid,
+    /// Whether its [idempotency key](Draft::idempotency_key) was taken already, so that nothing was written.
+    pub repeated: bool,
+}
 
 /// Publishes events inside the caller's transaction: they leave if and only if it commits.
 ///
@@ -46,7 +59,7 @@ impl Outbox {
         Self { schema }
     }
 
-    /// Publishes one event, given as `&event` or as a [`Draft`], and returns its id.
+    /// Publishes one event, given as `&event` or as a [`Draft`].
     ///
     /// # Errors
     /// [`Error::InvalidEvent`](crate::Error::InvalidEvent) comes before any SQL runs, and leaves the
@@ -55,16 +68,12 @@ impl Outbox {
         &'a self,
         tx: &'a mut Transaction<'_, DB>,
         event: impl IntoDraft,
-    ) -> BoxFuture<'a, Result<Uuid>> {
-        let (connection, draft) = (&mut **tx, event.into_draft());
-        Box::pin(async move {
-            let draft = draft?;
-            self.append::<DB>(connection, std::slice::from_ref(&draft)).await?;
-            Ok(draft.event_id())
-        })
+    ) -> BoxFuture<'a, Result<Published>> {
+        let (writer, draft) = (Writer::new::<DB>(tx, &self.schema), prepare(event));
+        Box::pin(async move { Ok(append(writer, slice::from_ref(&draft?)).await?[0]) })
     }
 
-    /// Publishes events in order, and returns their ids.
+    /// Publishes events in order, and says what became of each.
     ///
     /// # Errors
     /// If one is invalid, none is published, and the transaction stays usable.
@@ -72,23 +81,52 @@ impl Outbox {
         &'a self,
         tx: &'a mut Transaction<'_, DB>,
         events: impl IntoIterator<Item: IntoDraft>,
-    ) -> BoxFuture<'a, Result<Vec<Uuid>>> {
-        let connection = &mut **tx;
-        let drafts: Result<Vec<Draft>> = events.into_iter().map(IntoDraft::into_draft).collect();
+    ) -> BoxFuture<'a, Result<Vec<Published>>> {
+        let writer = Writer::new::<DB>(tx, &self.schema);
+        let drafts: Result<Vec<Draft>> = events.into_iter().map(prepare).collect();
+        Box::pin(async move { append(writer, &drafts?).await })
+    }
+
+    /// Publishes one event in a transaction of its own, for an event that reports no change to the database.
+    ///
+    /// # Errors
+    /// If the connection breaks during the commit, the event may have been published. An
+    /// [idempotency key](Draft::idempotency_key) makes it safe to try again.
+    pub fn publish_standalone<DB: Database>(
+        &self,
+        pool: &Pool<DB>,
+        event: impl IntoDraft,
+    ) -> BoxFuture<'static, Result<Published>> {
+        let (store, draft) = (Store::new(pool.clone(), self.schema.clone()), prepare(event));
         Box::pin(async move {
-            let drafts = drafts?;
-            self.append::<DB>(connection, &drafts).await?;
-            Ok(drafts.iter().map(Draft::event_id).collect())
+            let drafts = [draft?];
+            transact!(store, Write, |tx| append(tx.writer(), &drafts).await?[0])
         })
     }
 
-    async fn append<DB: Database>(&self, connection: &mut DB::Connection, drafts: &[Draft]) -> Result<()> {
-        let events = drafts.iter().map(Draft::validated).collect::<Result<Vec<_>>>()?;
-        let largest = drafts.iter().map(Draft::size).max().unwrap_or(1);
-        for chunk in events.chunks(STATEMENT_BYTES / largest) {
-            store::append::<DB>(connection, &self.schema, chunk).await?;
-        }
-        PUBLISHED.notify_waiters();
-        Ok(())
+    /// Cancels a delayed event, and says whether that was in time: if so, and the transaction commits, the
+    /// event never leaves. It is `false` for an id that is not waiting, whatever the reason.
+    pub fn cancel<'a, DB: Database>(
+        &'a self,
+        tx: &'a mut Transaction<'_, DB>,
+        event_id: Uuid,
+    ) -> BoxFuture<'a, Result<bool>> {
+        let mut writer = Writer::new::<DB>(tx, &self.schema);
+        Box::pin(async move { Ok(writer.cancel(event_id).await?) })
     }
+}
+
+fn prepare(event: impl IntoDraft) -> Result<Draft> {
+    let draft = inherit(event.into_draft()?);
+    draft.check()?;
+    Ok(draft)
+}
+
+async fn append(mut writer: Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
+    let published = writer.append(drafts).await?;
+    PUBLISHED.notify_waiters();
+    if drafts.iter().any(Draft::is_delayed) {
+        promote::DELAYED.notify_waiters();
+    }
+    Ok(published)
 }

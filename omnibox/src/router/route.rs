@@ -67,7 +67,8 @@ impl<S> Route<S> {
 impl Route {
     /// Decodes the message and runs the handler. Migrations too run in the future, where a panic is caught.
     pub(crate) fn call<'a, 'c>(&'a self, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
-        Box::pin(async move { (self.start)(call, &())?.await })
+        let cause = call.message.clone();
+        Box::pin(crate::outbox::caused_by(&cause, async move { (self.start)(call, &())?.await }))
     }
 }
 

@@ -4,7 +4,6 @@ mod catalog;
 mod decode;
 mod decode_error;
 pub(crate) mod derived;
-#[cfg(feature = "runtime")]
 mod encode;
 mod error;
 mod escape;
@@ -16,6 +15,9 @@ pub(crate) mod names;
 mod redact;
 mod shape;
 
+#[cfg(feature = "runtime")]
+pub(crate) use self::decode::decode_json;
+pub(crate) use self::encode::encode_json;
 pub use self::{
     catalog::Schemas,
     decode_error::DecodeError,
@@ -24,5 +26,3 @@ pub use self::{
     key::EventKey,
     lineage::Lineage,
 };
-#[cfg(feature = "runtime")]
-pub(crate) use self::{decode::decode_json, encode::encode_json};

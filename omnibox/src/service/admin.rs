@@ -28,7 +28,7 @@ pub enum Queue<'a> {
 /// A relay or group that has never run on this database is an [`Error::Unknown`].
 #[derive(Clone)]
 pub struct Admin {
-    store: Store,
+    pub(crate) store: Store,
 }
 
 impl Admin {

@@ -1,66 +1,15 @@
-//! Appending to the log, and reading it.
+//! Reading the log.
 
 use std::ops::RangeInclusive;
 
 use uuid::Uuid;
 
 use super::{
-    Database, Schema, Store, Tx,
+    Store, Tx,
     query::{Query, Row},
     transact,
 };
 use crate::{Error, Result, message::Envelope};
-
-/// A valid event, ready for the log.
-pub(crate) struct NewEvent<'a> {
-    pub id: Uuid,
-    pub topic: &'a str,
-    pub event_type: &'a str,
-    pub version: i32,
-    pub key: Option<&'a str>,
-    pub headers: Option<String>,
-    pub payload: Option<&'a str>,
-}
-
-/// Appends events, in order, on the caller's connection.
-pub(crate) async fn append<DB: Database>(
-    connection: &mut DB::Connection,
-    schema: &Schema,
-    events: &[NewEvent<'_>],
-) -> sqlx::Result<()> {
-    // No deadline: the transaction is the caller's, and so is how long it may wait.
-    let connection = DB::erase_connection(connection);
-    let query = |template| Query::new(connection, schema, template, None);
-    if let [event] = events {
-        return query(
-            "INSERT INTO omnibox.log (event_id, topic, event_type, version, key, headers, payload)
-             VALUES ($1, $2, $3, $4, $5, {json $6}, {json $7})",
-        )
-        .bind(event.id)
-        .bind(event.topic)
-        .bind(event.event_type)
-        .bind(event.version)
-        .bind(event.key)
-        .bind(event.headers.as_deref())
-        .bind(event.payload)
-        .run()
-        .await;
-    }
-    query(
-        "INSERT INTO omnibox.log (event_id, topic, event_type, version, key, headers, payload)
-         SELECT id, topic, event_type, version, key, {json headers}, {json payload}
-         FROM {rows id=$1 topic=$2 event_type=$3 version=$4 key=$5 headers=$6 payload=$7}",
-    )
-    .column(events.iter().map(|event| event.id))
-    .column(events.iter().map(|event| event.topic))
-    .column(events.iter().map(|event| event.event_type))
-    .column(events.iter().map(|event| event.version))
-    .column(events.iter().map(|event| event.key))
-    .column(events.iter().map(|event| event.headers.as_deref()))
-    .column(events.iter().map(|event| event.payload))
-    .run()
-    .await
-}
 
 /// Which transactions a read could not see the work of.
 #[derive(Clone, Debug)]

@@ -44,7 +44,8 @@ impl Store {
 }
 
 impl Tx<'_> {
-    /// One at a time migrates, prunes the log or registers a relay. The lock ends with the transaction.
+    /// One at a time migrates, prunes the log, moves due events into it or registers a relay. The lock ends
+    /// with the transaction.
     pub(super) async fn lock_schema(&mut self) -> sqlx::Result<()> {
         if !self.store.is_postgres() {
             return Ok(());

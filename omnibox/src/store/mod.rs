@@ -1,9 +1,12 @@
 //! All SQL. Statements are written once, as templates that [`Schema::render`] fits to either database.
 
+mod append;
 mod backlog;
+mod capture;
 mod connection;
 mod cursors;
 mod database;
+mod delayed;
 mod log;
 mod marks;
 mod migrate;
@@ -18,11 +21,12 @@ mod waiting;
 
 use std::{sync::Arc, time::Instant};
 
+pub(crate) use append::Writer;
 pub(crate) use connection::{Access, Tx, transact};
 pub(crate) use cursors::{Lease, Progress};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
-pub(crate) use log::{NewEvent, Snapshot, append};
+pub(crate) use log::Snapshot;
 pub(crate) use marks::{Seen, Xid};
 pub use operator::{LostRange, MessageState, StoredMessage};
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::{Store, StreamId, transact};
-use crate::Result;
+use crate::{Result, draft::limits::MAX_DELAY};
 
 /// Rows looked at in one transaction.
 const STEP: usize = 2000;
@@ -35,6 +35,30 @@ impl Store {
                 .await?
             });
             let pruned = self.latch(pruned).await?;
+            total += pruned;
+            if pruned < STEP {
+                return Ok(total);
+            }
+        }
+    }
+
+    /// Deletes the idempotency keys whose event was published, and fell due, more than `age` ago.
+    pub(crate) async fn prune_idempotency_keys(&self, age: Duration) -> Result<usize> {
+        let mut total = 0;
+        loop {
+            let pruned = transact!(self, Write, |tx| {
+                tx.query(
+                    "DELETE FROM omnibox.idempotency_keys WHERE kept_from < {now+ $1} AND (topic, key) IN (
+                        SELECT topic, key FROM omnibox.idempotency_keys WHERE kept_from < {now+ $1}
+                        ORDER BY kept_from LIMIT $2
+                     ) RETURNING 1",
+                )
+                // A far greater age would overflow the database's time.
+                .bind(-age.min(MAX_DELAY).as_secs_f64())
+                .bind(STEP as i64)
+                .count()
+                .await?
+            })?;
             total += pruned;
             if pruned < STEP {
                 return Ok(total);

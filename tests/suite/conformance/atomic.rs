@@ -63,7 +63,7 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
     let (world, began) = (World::on(Broker::new(), 16).await, Utc::now() - chrono::Duration::seconds(1));
     let (id, payload) = (Uuid::now_v7(), json!({"text": "'); DROP TABLE x; -- \u{0} {now} omnibox.log é"}));
     let draft = Draft::json("steps", "odd", &payload).unwrap();
-    world.publish([draft.id(id).version(7).key("foobar").header("tenant", "a\0é")]).await;
+    world.publish([draft.id(id).version(7).key("foobar").header("tenant", "a\né")]).await;
     let _relay = world.relay().await;
 
     let (partition, record) = world.broker.read("steps", |seen| !seen.is_empty()).remove(0);
@@ -72,7 +72,7 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
     assert_eq!(record.key.as_deref(), Some(&b"foobar"[..]));
     assert_eq!(record.value, Some(payload.to_string().into()));
     let headers = ["event_id", "event_type", "schema_version", "tenant"].map(|name| record.text(name).unwrap());
-    assert_eq!(headers, [&id.to_string(), "odd", "7.0.0", "a\0é"]);
+    assert_eq!(headers, [&id.to_string(), "odd", "7.0.0", "a\né"]);
     let occurred_at: DateTime<Utc> = record.text("occurred_at").unwrap().parse().unwrap();
     assert!((began..Utc::now()).contains(&occurred_at));
     assert_eq!(record.headers.len(), 5);
@@ -82,7 +82,11 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
 async fn the_largest_event_that_is_accepted_reaches_the_broker() {
     let world = World::new().await;
     let draft = Draft::json("steps", "t".repeat(255), &"x".repeat(983_038)).unwrap();
-    let largest = draft.key("k".repeat(4096)).header("h", "v".repeat(8184));
+    let long = "m".repeat(255);
+    let draft = draft.key("k".repeat(4096)).source(&long).aggregate(&long, &long).tenant_id(&long);
+    let draft = draft.correlation_id(&long).causation_id(&long).traceparent(&long);
+    let draft = (10..109).fold(draft, |draft, n| draft.header(format!("{n:03}"), "v".repeat(78)));
+    let largest = draft.header("h", "v".repeat(8192 - 99 * 81 - 1));
     world.publish([largest.clone(), largest.clone().id(Uuid::now_v7()), largest.id(Uuid::now_v7())]).await;
     let relay = world.relay().await;
     eventually!(relay.stats.relayed() == 3);

@@ -9,10 +9,14 @@ macro_rules! suite {
             type World = crate::support::World<Db>;
 
             mod atomic;
+            mod capture;
+            mod delays;
             mod deploys;
             mod effects;
             mod failures;
+            mod idempotency;
             mod local;
+            mod metadata;
             mod order;
             mod outages;
             mod pruning;

@@ -5,7 +5,9 @@ mod failover;
 mod gaps;
 mod locks;
 mod outages;
+mod publishing;
 mod sql;
+mod sql_options;
 
 use sqlx::{PgTransaction, Postgres};
 

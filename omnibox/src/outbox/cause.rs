@@ -1,0 +1,57 @@
+//! What an event inherits from the message whose handler publishes it.
+
+use std::sync::Arc;
+
+use tokio::task::futures::TaskLocalFuture;
+
+use crate::{
+    Draft, Event,
+    draft::{header, limits::is_metadata},
+    message::Message,
+};
+
+tokio::task_local! {
+    // Not a field of `Outbox`, because a handler may publish through one that it keeps in its state.
+    static CAUSE: Arc<Message>;
+}
+
+/// Makes `message` the cause of whatever `future` publishes.
+pub(crate) fn caused_by<F: Future>(message: &Arc<Message>, future: F) -> TaskLocalFuture<Arc<Message>, F> {
+    CAUSE.scope(message.clone(), future)
+}
+
+/// Fills in what the draft leaves unset, if a handler is running.
+pub(crate) fn inherit(mut draft: Draft) -> Draft {
+    if !draft.has_cause {
+        let _outside_a_handler = CAUSE.try_with(|cause| draft.inherit_from(cause));
+    }
+    draft
+}
+
+impl Draft {
+    /// Names `event` as the cause, and takes its correlation, tenant and trace where none is set.
+    ///
+    /// A handler of one event needs this only in a task that it spawns.
+    pub fn caused_by<T>(mut self, event: &Event<T>) -> Self {
+        self.inherit_from(&event.message);
+        self
+    }
+
+    /// Other producers know nothing of our limits, and what they sent must not make a publish fail.
+    fn inherit_from(&mut self, cause: &Message) {
+        self.has_cause = true;
+        for name in [header::CORRELATION_ID, header::TENANT_ID, header::TRACEPARENT] {
+            match cause.header(name).filter(|value| !value.is_empty() && !self.metadata.contains_key(name)) {
+                Some(value) if is_metadata(value) => _ = self.metadata.insert(name, value.into()),
+                Some(_) => {
+                    tracing::warn!(header = name, "not inherited: too long, or holds control characters")
+                }
+                None => {}
+            }
+        }
+        for name in [header::CORRELATION_ID, header::CAUSATION_ID] {
+            let id = || if is_metadata(&cause.id) { cause.id.clone() } else { cause.mark.to_string() };
+            self.metadata.entry(name).or_insert_with(id);
+        }
+    }
+}
