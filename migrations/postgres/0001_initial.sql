@@ -298,9 +298,10 @@ CREATE TABLE omnibox.marks (
 CREATE TABLE omnibox.messages (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     queue integer NOT NULL,
-    -- A digest of topic and key. NULL while the message is unhandled.
+    -- A digest of topic and key. NULL for a message that holds no key.
     lane uuid,
-    state text NOT NULL CHECK (state IN ('waiting', 'dead', 'unhandled')),
+    -- A dying message is dead once a dead-letter sink has it.
+    state text NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'unhandled')),
     attempts integer NOT NULL,
     -- Transient ones included.
     failures integer NOT NULL,

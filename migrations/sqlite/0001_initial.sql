@@ -126,7 +126,7 @@ CREATE TABLE omnibox_messages (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     queue INTEGER NOT NULL,
     lane BLOB,
-    state TEXT NOT NULL CHECK (state IN ('waiting', 'dead', 'unhandled')),
+    state TEXT NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'unhandled')),
     attempts INTEGER NOT NULL,
     failures INTEGER NOT NULL,
     solo_runs INTEGER NOT NULL DEFAULT 0,

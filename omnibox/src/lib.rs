@@ -32,6 +32,8 @@ mod message;
 #[cfg(feature = "runtime")]
 mod outbox;
 #[cfg(feature = "runtime")]
+mod pipeline;
+#[cfg(feature = "runtime")]
 mod relay;
 #[cfg(feature = "runtime")]
 mod router;
@@ -44,8 +46,8 @@ mod transport;
 
 #[cfg(feature = "runtime")]
 pub use {
-    dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, outbox::*, relay::*, router::*,
-    service::*, store::*, transport::*,
+    dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, outbox::*, pipeline::*, relay::*,
+    router::*, service::*, store::*, transport::*,
 };
 
 /// The manual's code is compiled and run with the other doctests.
@@ -61,6 +63,7 @@ mod manual {
     pages! {
         Readme: "README.md",
         Handlers: "docs/handlers.md",
+        Pipeline: "docs/pipeline.md",
         Publishing: "docs/publishing.md",
         Running: "docs/running.md",
         Transports: "docs/transports.md",

@@ -68,7 +68,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     }
 }
 
-fn declare_route(Route { topic, takes, .. }: &Route, declaration: &Ident) -> TokenStream {
+fn declare_route(Route { topic, takes, source, policy, .. }: &Route, declaration: &Ident) -> TokenStream {
     let set = |method: &str, value: &dyn ToTokens, at: Span| {
         let method = Ident::new(method, at);
         quote_spanned!(at=> __Declaration::#method(&mut #declaration, #value);)
@@ -83,6 +83,8 @@ fn declare_route(Route { topic, takes, .. }: &Route, declaration: &Ident) -> Tok
     if let Takes::Tombstones = takes {
         calls.extend(quote!(__Declaration::tombstones(&mut #declaration);));
     }
+    calls.extend(source.iter().map(|source| set("source", source, source.span())));
+    calls.extend(policy.iter().map(|policy| set("policy", policy, policy.span())));
     calls
 }
 
@@ -94,7 +96,9 @@ fn claim(route: &Route, at: Span) -> Ident {
         Takes::AnyType => (None, "any_type".into()),
         Takes::Tombstones => (None, "tombstones".into()),
     };
-    let parts = Vec::from_iter([Some(route.topic.value()), event_type, Some(rest)].into_iter().flatten());
+    let source = route.source.as_ref().map(|source| format!("from {}", source.value()));
+    let parts =
+        Vec::from_iter([Some(route.topic.value()), event_type, Some(rest), source].into_iter().flatten());
     // `a.b` and `a-b` read the same below, so the hash tells them apart.
     let mut hash = DefaultHasher::new();
     parts.hash(&mut hash);

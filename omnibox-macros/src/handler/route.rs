@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use syn::{
-    Error, Ident, Lit, LitStr, Path, Result, Token,
+    Error, Expr, Ident, Lit, LitStr, Path, Result, Token,
     meta::ParseNestedMeta,
     parse::{ParseStream, Parser},
     spanned::Spanned,
@@ -12,6 +12,8 @@ pub(super) struct Route {
     pub set: Option<Path>,
     pub topic: LitStr,
     pub takes: Takes,
+    pub source: Option<LitStr>,
+    pub policy: Option<Expr>,
 }
 
 /// Which of the topic's messages the handler takes.
@@ -41,9 +43,14 @@ struct Written {
     event_type: Option<(Span, Choice<LitStr>)>,
     version: Option<(Span, Choice<Version>)>,
     tombstones: Option<(Span, ())>,
+    source: Option<(Span, LitStr)>,
+    policy: Option<(Span, Expr)>,
 }
 
 const SET: &str = "`set` is the name of a set of handlers, as in `set = Billing`";
+const SOURCE: &str = "`source` is a string literal, as in `source = \"shop\"`";
+const POLICY: &str =
+    "`policy` is a constant `HandlerPolicy`, as in `policy = HandlerPolicy::new().release_key()`";
 const TOPIC: &str = "`topic` is a string literal, as in `topic = \"orders\"`";
 const EVENT_TYPE: &str =
     "`event_type` is a string literal, as in `event_type = \"order.placed\"`, or the word `any`";
@@ -82,7 +89,12 @@ impl Route {
                 }
             },
         };
-        Ok(Self { set: written.set.map(|(_, set)| set), topic, takes })
+        if let (Takes::Tombstones, Some((at, _))) = (&takes, &written.source) {
+            return Err(Error::new(*at, "tombstones are not routed by source: remove `source`"));
+        }
+        let (source, policy) =
+            (written.source.map(|(_, source)| source), written.policy.map(|(_, policy)| policy));
+        Ok(Self { set: written.set.map(|(_, set)| set), topic, takes, source, policy })
     }
 }
 
@@ -90,13 +102,15 @@ impl Written {
     fn read(&mut self, meta: &ParseNestedMeta<'_>) -> Result<()> {
         match meta.path.get_ident().map(Ident::to_string).as_deref() {
             Some("set") => once(&mut self.set, meta, value(meta, SET, |input| input.parse().ok())?),
+            Some("source") => once(&mut self.source, meta, value(meta, SOURCE, text)?),
+            Some("policy") => once(&mut self.policy, meta, value(meta, POLICY, |input| input.parse().ok())?),
             Some("topic") => once(&mut self.topic, meta, value(meta, TOPIC, text)?),
             Some("event_type") => once(&mut self.event_type, meta, value(meta, EVENT_TYPE, or_any(text))?),
             Some("version") => once(&mut self.version, meta, value(meta, VERSION, or_any(version))?),
             Some("tombstones") if at_end(meta.input) => once(&mut self.tombstones, meta, ()),
             Some("tombstones") => Err(meta.error("`tombstones` takes no value: write the word alone")),
             _ => Err(meta
-                .error("unknown argument: expected `topic`, `event_type`, `version`, `tombstones` or `set`")),
+                .error("unknown argument: expected `topic`, `event_type`, `version`, `tombstones`, `source`, `policy` or `set`")),
         }
     }
 }

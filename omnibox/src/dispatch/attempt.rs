@@ -1,16 +1,14 @@
 //! One call of a handler: its deadline, its panics, and who is to blame if it fails.
 
-use std::{any::Any, panic::AssertUnwindSafe};
+use std::sync::Arc;
 
-use futures_util::FutureExt as _;
-
-use super::{Dispatcher, job::Job, retry::storable};
+use super::{Dispatcher, plan::Rules, retry::storable, settle::Verdict};
 use crate::{
-    Error, HandlerError, Result,
+    HandlerError, Outcome, Result,
     handler::Call,
     message::Message,
-    router::RouteId,
-    store::{AnyTransaction, Fate, Role, Standing, Trouble, is_aborted, trouble_in},
+    pipeline::{Work, guarded},
+    store::{AnyTransaction, Fate, Role, Trouble, is_aborted, trouble_in},
 };
 
 /// A call that did not succeed.
@@ -21,76 +19,83 @@ pub(super) struct Failed {
 }
 
 impl Dispatcher {
+    /// Calls a handler, through the pipeline, for a message and the rest of its batch.
     pub(super) async fn call(
         &self,
-        job: &Job,
-        route: RouteId,
+        (message, others): (&Arc<Message>, &[Arc<Message>]),
+        attempts: i32,
+        rules: &Rules,
         tx: Option<&mut AnyTransaction<'_>>,
     ) -> Result<(), Failed> {
-        let call = Call {
-            message: job.message().clone(),
-            group: &self.policy.name,
-            attempt: job.history().0.unsigned_abs() + 1,
-            tx,
-            outbox: &self.context.outbox,
+        let (group, attempt, outbox) = (&self.policy.name, attempts.unsigned_abs() + 1, &self.context.outbox);
+        let call = Call { message: message.clone(), others, group, attempt, tx, outbox };
+        let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
+        let records = std::iter::once(message).chain(others).map(|message| &message.record);
+        let handler = self.target.call(rules.route, call);
+        let (result, cut_short) = if self.policy.pipeline.is_empty() || self.policy.role == Role::Relay {
+            // A relay has its steps in its transport, where first sends pass them too.
+            guarded("the handler", rules.timeout, handler).await
+        } else {
+            let work = Work { queue: group, name, records: records.collect() };
+            self.policy.pipeline.handle(&work, rules.timeout, handler).await
         };
-        let (timeout, running) = (self.policy.timeout, self.target.call(route, call));
-        let cut_short = |why: String| Failed { error: why.into(), cut_short: true };
-        match tokio::time::timeout(timeout, AssertUnwindSafe(running).catch_unwind()).await {
-            Ok(Ok(result)) => result.map_err(|error| Failed { error, cut_short: false }),
-            Ok(Err(panic)) => Err(cut_short(format!("the handler panicked: {}", panic_message(&*panic)))),
-            Err(_) => Err(cut_short(format!("the handler timed out after {timeout:?}"))),
-        }
+        result.map_err(|error| Failed { error, cut_short })
     }
 
-    /// A relay's events wait by topic, so that slow sends to a sick one cannot take every worker.
-    pub(super) fn by_topic(&self, message: &Message, fate: Fate) -> Fate {
-        match (self.policy.role, fate) {
-            (Role::Relay, Fate::Waiting { delay, .. }) => {
-                Fate::Waiting { delay, needs: message.record.topic.to_string() }
-            }
-            (_, fate) => fate,
-        }
-    }
-
-    /// Counts a success whose effects are committed.
-    pub(super) fn succeeded(&self) {
+    /// Counts successes whose effects are committed.
+    pub(super) fn succeeded(&self, messages: usize) {
         let counts = self.context.stats.counts();
         match self.policy.role {
-            Role::Group => counts.handled.add(1),
-            Role::Relay => counts.relayed.add(1),
+            Role::Group => counts.handled.add(messages),
+            Role::Relay => counts.relayed.add(messages),
         }
         self.board.succeeded();
     }
 
-    /// Where a failure leaves its message. An error here means that the database is out, and nothing is spent.
-    pub(super) async fn judge(&self, job: &Job, Failed { mut error, cut_short }: Failed) -> Result<Standing> {
+    /// Gives the error back as the message's own, unless the database is out. Then nothing is spent.
+    pub(super) async fn blame(&self, Failed { error, cut_short }: Failed) -> Result<HandlerError> {
         let trouble = trouble_in(error.causes());
         if trouble == Some(Trouble::Busy) {
-            error = HandlerError::transient(error);
-        } else if cut_short || trouble == Some(Trouble::Disconnected) {
-            self.context.store.probe().await.map_err(Error::Database)?;
+            return Ok(HandlerError::transient(error));
         }
-        let (message, mut standing) = (job.message(), self.policy.retry.after(job.history(), &error));
-        standing.fate = self.by_topic(message, standing.fate);
-        self.context.stats.counts().failures.add(1);
-        if error.is_transient() {
-            self.board.failed_transiently(message);
+        if cut_short || trouble == Some(Trouble::Disconnected) {
+            self.context.store.probe().await?;
         }
-        let (topic, id, error) =
-            (&*message.record.topic, storable(&message.id), storable(&error.to_string()));
-        if standing.fate == Fate::Dead {
-            tracing::error!(topic, id, standing.attempts, error, "a message is dead, and holds its key");
-        } else {
-            tracing::warn!(topic, id, standing.attempts, error, "a message failed, and will be retried");
-        }
-        Ok(standing)
+        Ok(error)
     }
-}
 
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+    /// Where a failure leaves its message, after these attempts and failures.
+    pub(super) async fn judge(
+        &self,
+        message: &Message,
+        history: (i32, i32),
+        rules: &Rules,
+        failed: Failed,
+    ) -> Result<Verdict> {
+        let mut error = self.blame(failed).await?;
+        let (topic, id, text) = (&*message.record.topic, storable(&message.id), storable(&error.to_string()));
+        match error.outcome() {
+            outcome @ (Outcome::Skipped | Outcome::Stale) => {
+                tracing::debug!(topic, id, ?outcome, reason = text, "a message is passed over");
+                return Ok(Verdict::Finished(outcome));
+            }
+            _ if rules.at_most_once => error = HandlerError::permanent(error),
+            Outcome::Transient => self.board.failed_transiently(message),
+            _ => {}
+        }
+        let mut standing = rules.retry.after(history, &error);
+        self.context.stats.counts().failures.add(1);
+        let attempts = standing.attempts;
+        match (&standing.fate, error.outcome()) {
+            (Fate::Dead, _) => tracing::error!(topic, id, attempts, error = text, "a message is dead"),
+            (_, Outcome::RetryAfter(delay)) => {
+                tracing::debug!(topic, id, ?delay, reason = text, "a message is put off")
+            }
+            _ => tracing::warn!(topic, id, attempts, error = text, "a message failed, and will be retried"),
+        }
+        standing.fate = self.refine(message, standing.fate);
+        Ok(Verdict::Keep(standing))
+    }
 }
 
 /// A failure to commit, in words that point at the handler where it is the handler's doing.

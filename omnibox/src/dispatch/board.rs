@@ -11,17 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::job::{Arrival, Job, Stored};
-use crate::{
-    message::{Lane, Message},
-    store::StreamId,
-};
+use super::job::{Arrival, Job, Running, Stored};
+use crate::message::{Lane, Message};
 
 /// Transient failures on this many keys, with no success between them, are taken for an outage.
 const OUTAGE_KEYS: usize = 16;
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// The most messages of one key that are stored in one transaction.
-const FOLLOWERS: usize = 1000;
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Board {
@@ -63,14 +58,13 @@ impl State {
                 Ready::Arrived(arrival) => (arrival, false),
                 Ready::Probe(arrival) => (arrival, true),
             };
-            // Begun before it is checked, so that a handover either waits for it or withdraws it.
-            let running = arrival.receipt.begin();
+            let arrival = Running::begin(arrival);
             if arrival.receipt.is_withdrawn() {
                 self.move_on(arrival.message.lane);
             } else if !probe && self.keeps_back(&arrival.message) {
-                self.parked.push_back(arrival);
+                self.parked.push_back(arrival.arrival);
             } else {
-                return Some(Job::Arrived(arrival, running));
+                return Some(Job::Arrived(arrival));
             }
         }
     }
@@ -136,17 +130,46 @@ impl Board {
         })
     }
 
-    /// The messages behind a running arrival that should be stored with it.
-    pub(super) fn followers(&self, lane: Lane) -> Vec<(StreamId, Arc<Message>)> {
-        let state = self.state.lock();
-        let behind = state.lanes.get(&lane).filter(|_| !state.is_outage()).into_iter().flatten();
-        behind.take(FOLLOWERS).map(|arrival| (arrival.stream, arrival.message.clone())).collect()
+    /// Takes up to `limit` more arrivals that are `wanted`, to run with the one that runs on `lane`: those behind
+    /// it, and ready ones with those behind them. The keys of all of them are the caller's to finish.
+    pub(super) fn gather(&self, lane: Lane, limit: usize, wanted: impl Fn(&Arrival) -> bool) -> Vec<Running> {
+        let mut state = self.state.lock();
+        let mut gathered = Vec::new();
+        if state.is_outage() {
+            return gathered;
+        }
+        let State { lanes, ready, .. } = &mut *state;
+        let (mut lane, mut passed_over) = (Some(lane), Vec::new());
+        while gathered.len() < limit {
+            let behind = lane.and_then(|lane| lanes.get_mut(&lane));
+            let next = match behind.and_then(|behind| behind.pop_front_if(|next| wanted(next))) {
+                Some(next) => next,
+                None if passed_over.len() >= limit => break,
+                None => match ready.pop_front() {
+                    Some(Ready::Arrived(next)) if wanted(&next) => next,
+                    Some(other) => {
+                        passed_over.push(other);
+                        lane = None;
+                        continue;
+                    }
+                    None => break,
+                },
+            };
+            lane = Some(next.message.lane);
+            gathered.push(Running::begin(next));
+        }
+        passed_over.into_iter().rev().for_each(|other| ready.push_front(other));
+        gathered
     }
 
-    /// Takes the first `count` of [`Self::followers`] off their lane.
-    pub(super) fn take_followers(&self, lane: Lane, count: usize) -> Vec<Arrival> {
-        let mut state = self.state.lock();
-        state.lanes.get_mut(&lane).map(|behind| behind.drain(..count).collect()).unwrap_or_default()
+    /// Lets the next messages of these keys run.
+    pub(super) fn finish_all(&self, lanes: impl IntoIterator<Item = Lane>) {
+        self.change(|state| lanes.into_iter().for_each(|lane| state.move_on(lane)));
+    }
+
+    /// Whether an outage allows only probes of this message's type.
+    pub(super) fn keeps_back(&self, message: &Message) -> bool {
+        self.state.lock().keeps_back(message)
     }
 
     pub(super) fn failed_transiently(&self, message: &Message) {

@@ -1,6 +1,6 @@
 //! A message that is ready to run.
 
-use std::{sync::Arc, time::Instant};
+use std::{ops::Deref, sync::Arc, time::Instant};
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -40,15 +40,36 @@ pub(super) struct Stored {
     pub suspect: bool,
 }
 
+/// An arrival that its partition's handover waits for.
+pub(super) struct Running {
+    pub arrival: Arrival,
+    _token: TaskTrackerToken,
+}
+
+impl Running {
+    /// Comes before asking whether it is withdrawn, so that a handover either waits for it or withdraws it.
+    pub(super) fn begin(arrival: Arrival) -> Self {
+        Self { _token: arrival.receipt.begin(), arrival }
+    }
+}
+
+impl Deref for Running {
+    type Target = Arrival;
+
+    fn deref(&self) -> &Arrival {
+        &self.arrival
+    }
+}
+
 pub(super) enum Job {
-    Arrived(Arrival, #[expect(dead_code, reason = "held while the job runs")] TaskTrackerToken),
+    Arrived(Running),
     Stored(Stored),
 }
 
 impl Job {
     pub(super) fn message(&self) -> &Arc<Message> {
         match self {
-            Self::Arrived(arrival, _) => &arrival.message,
+            Self::Arrived(arrival) => &arrival.message,
             Self::Stored(stored) => &stored.head.message,
         }
     }
@@ -66,6 +87,6 @@ impl Job {
     }
 
     pub(super) fn is_withdrawn(&self) -> bool {
-        matches!(self, Self::Arrived(arrival, _) if arrival.receipt.is_withdrawn())
+        matches!(self, Self::Arrived(arrival) if arrival.receipt.is_withdrawn())
     }
 }

@@ -2,18 +2,25 @@
 //! that cannot finish now. A group feeds it from the broker; a relay uses it for what it could not send.
 
 mod attempt;
+mod batch;
 mod board;
 mod claims;
 mod idle;
 mod job;
+mod plan;
 mod retry;
+mod session;
+mod settle;
 mod stats;
 mod unknown;
 mod worker;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-pub(crate) use attempt::panic_message;
 use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, Receipt};
 use parking_lot::Mutex;
@@ -31,7 +38,8 @@ use crate::{
     Error, HandlerResult, Outbox, Result,
     handler::Call,
     message::Kind,
-    router::{Resolution, RouteId, Router},
+    pipeline::Pipeline,
+    router::{Options, Resolution, RouteId, Router},
     store::{Claim, QueueId, Role, Store},
 };
 
@@ -49,14 +57,24 @@ pub(crate) struct Context {
 
 /// What runs a queue's messages.
 pub(crate) trait Target: Send + Sync {
-    fn resolve(&self, topic: &str, kind: Kind<'_>) -> Resolution;
+    fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution;
     fn takes_transaction(&self, route: RouteId) -> bool;
+
+    /// A handler's name and options. A relay's sending has none.
+    fn about(&self, _route: RouteId) -> Option<(&str, &Options)> {
+        None
+    }
+
     fn call<'a, 'c>(&'a self, route: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult>;
 }
 
 impl Target for Router {
-    fn resolve(&self, topic: &str, kind: Kind<'_>) -> Resolution {
-        self.resolve(topic, kind)
+    fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution {
+        self.resolve_from(topic, kind, source)
+    }
+
+    fn about(&self, route: RouteId) -> Option<(&str, &Options)> {
+        Some((self.route(route).name(), self.route(route).options()))
     }
 
     fn takes_transaction(&self, route: RouteId) -> bool {
@@ -76,6 +94,16 @@ pub(crate) struct Policy {
     pub concurrency: usize,
     pub timeout: Duration,
     pub retry: Retry,
+    pub intake: Intake,
+    pub pipeline: Pipeline,
+}
+
+/// What a group does with a message before any handler is looked for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Intake {
+    pub land_first: bool,
+    /// If there are any, messages from other sources are skipped.
+    pub sources: HashSet<String>,
 }
 
 pub(crate) struct Dispatcher {
@@ -89,6 +117,8 @@ pub(crate) struct Dispatcher {
     /// Rung when there may be more to claim.
     look_again: Notify,
     registered: Registered,
+    /// Why the last message was stored without a call.
+    last_reason: Mutex<Option<String>>,
 }
 
 impl Dispatcher {
@@ -107,6 +137,7 @@ impl Dispatcher {
             claims: Mutex::default(),
             look_again: Notify::new(),
             registered: Registered::default(),
+            last_reason: Mutex::default(),
         })
     }
 

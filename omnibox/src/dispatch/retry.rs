@@ -6,8 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    DecodeError, HandlerError,
-    handler::Severity,
+    DecodeError, HandlerError, Outcome,
     store::{Fate, Standing},
 };
 
@@ -21,7 +20,7 @@ const MAX_DELAY: Duration = Duration::from_hours(24 * 365);
 ///
 /// The delay doubles from the first to the longest, and each is stretched at random by up to its own length.
 /// The default is 20 attempts, from half a second to ten minutes apart: more than an hour and a half in all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {
     attempts: u32,
@@ -31,18 +30,18 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { attempts: 20, first_delay: Duration::from_millis(500), longest_delay: Duration::from_mins(10) }
+        Self::attempts(20)
     }
 }
 
 impl Retry {
     /// This many attempts, the first included, at the default delays.
-    pub fn attempts(attempts: u32) -> Self {
-        Self { attempts, ..Self::default() }
+    pub const fn attempts(attempts: u32) -> Self {
+        Self { attempts, first_delay: Duration::from_millis(500), longest_delay: Duration::from_mins(10) }
     }
 
     /// Sets the first delay and the longest.
-    pub fn delays(self, first: Duration, longest: Duration) -> Self {
+    pub const fn delays(self, first: Duration, longest: Duration) -> Self {
         Self { first_delay: first, longest_delay: longest, ..self }
     }
 
@@ -59,16 +58,22 @@ impl Retry {
     /// Where a message stands once it has failed again, after these attempts and failures.
     pub(super) fn after(&self, (attempts, failures): (i32, i32), error: &HandlerError) -> Standing {
         let failures = failures.saturating_add(1);
-        let attempts = attempts.saturating_add((error.severity() != Severity::Transient).into());
-        let fate = match error.severity() {
-            Severity::Transient => Fate::after(self.delay(failures, MAX_TRANSIENT_DELAY)),
-            Severity::Counted if attempts.unsigned_abs() < self.attempts => {
-                Fate::after(self.delay(attempts, MAX_DELAY))
+        let (spent, fate) = match error.outcome() {
+            Outcome::Transient => (0, Fate::after(self.patient_delay(failures))),
+            Outcome::RetryAfter(delay) => (0, Fate::after(delay.min(MAX_DELAY))),
+            Outcome::Failed if attempts.unsigned_abs() + 1 < self.attempts => {
+                (1, Fate::after(self.delay(attempts + 1, MAX_DELAY)))
             }
-            Severity::Counted | Severity::Permanent => Fate::Dead,
+            _ => (1, Fate::Dead),
         };
+        let attempts = attempts.saturating_add(spent);
         let text = error.downcast_ref::<DecodeError>().map_or_else(|| error.to_string(), DecodeError::detail);
         Standing { fate, attempts, failures, error: Some(storable(&text)) }
+    }
+
+    /// For what is tried until it works, after this many failures.
+    pub(super) fn patient_delay(&self, failures: i32) -> Duration {
+        self.delay(failures, MAX_TRANSIENT_DELAY)
     }
 
     /// After the `nth` failure, from 1.

@@ -15,6 +15,7 @@ pub(crate) struct Counts {
     pub handled: Count,
     pub duplicates: Count,
     pub skipped: Count,
+    pub stale: Count,
     pub failures: Count,
 }
 
@@ -43,9 +44,14 @@ impl Stats {
         self.0.duplicates.0.load(Relaxed)
     }
 
-    /// Ignored messages, and tombstones that no handler asks for.
+    /// Messages that were ignored, filtered out or skipped by their handler, and tombstones that none asks for.
     pub fn skipped(&self) -> u64 {
         self.0.skipped.0.load(Relaxed)
+    }
+
+    /// Messages that their handler called stale.
+    pub fn stale(&self) -> u64 {
+        self.0.stale.0.load(Relaxed)
     }
 
     /// Failures of handlers and of sends that were retried from storage, transient ones included.

@@ -8,7 +8,7 @@ use super::{Dispatcher, retry::storable};
 use crate::{
     Result,
     message::{Kind, Message, Registration},
-    router::Resolution,
+    router::{Resolution, from_source},
     store::{Fate, Standing, transact},
 };
 
@@ -27,14 +27,14 @@ impl Dispatcher {
         came_at: Instant,
     ) -> Result<Option<(Fate, String)>> {
         let topic = &message.record.topic;
-        let awaited =
-            resolution == Resolution::UnknownVersion || self.is_registered(message, came_at).await?;
+        let registered = self.registered_as(message, came_at).await?;
+        let awaited = resolution == Resolution::UnknownVersion || registered.is_some();
         let (fate, reason) = match message.kind() {
             Kind::Tombstone if awaited => {
                 (Fate::needing(topic.to_string()), "waits for a binary that handles tombstones".into())
             }
             Kind::Event { event_type, version: Some(version) } if awaited && is_nameable(event_type) => (
-                Fate::needing(format!("{topic} {version} {event_type}")),
+                Fate::needing(format!("{topic} {version} {}", registered.as_deref().unwrap_or(event_type))),
                 format!("waits for a binary that handles version {version} of {event_type:?}"),
             ),
             Kind::Event { version: None, .. } if awaited => {
@@ -50,18 +50,23 @@ impl Dispatcher {
 
     /// Whether this binary can move a lane on whose head needs this route.
     pub(super) fn knows(&self, needs: &str) -> bool {
-        let mut parts = needs.splitn(3, ' ');
+        let (route, source) =
+            needs.split_once('\n').map_or((needs, None), |(route, source)| (route, Some(source)));
+        let mut parts = route.splitn(3, ' ');
         let topic = parts.next().unwrap_or_default();
         let kind = match parts.next().zip(parts.next()) {
             Some((version, event_type)) => Kind::Event { event_type, version: version.parse().ok() },
             None => Kind::Tombstone,
         };
         needs.is_empty()
-            || matches!(self.target.resolve(topic, kind), Resolution::Handler(_) | Resolution::Ignored)
+            || matches!(
+                self.target.resolve_from(topic, kind, source),
+                Resolution::Handler(_) | Resolution::Ignored
+            )
     }
 
-    /// Whether another binary of the group had a handler for this by the time it came.
-    async fn is_registered(&self, message: &Message, came_at: Instant) -> Result<bool> {
+    /// The name under which some binary of the group had a handler for this by the time it came.
+    async fn registered_as(&self, message: &Message, came_at: Instant) -> Result<Option<String>> {
         let mut known = self.registered.0.lock().await;
         let (_, routes) = match known.take().filter(|(read_at, _)| *read_at > came_at) {
             Some(fresh) => known.insert(fresh),
@@ -72,12 +77,16 @@ impl Dispatcher {
             }
         };
         let has = |route| routes.contains(&(message.record.topic.to_string(), route));
-        Ok(match message.kind() {
-            Kind::Event { event_type, .. } => {
-                has(Registration::Type(event_type.into())) || has(Registration::AnyType)
-            }
-            Kind::Tombstone => has(Registration::Tombstones),
-        })
+        let Kind::Event { event_type, .. } = message.kind() else {
+            return Ok(has(Registration::Tombstones).then(String::new));
+        };
+        let has_from = |source: &&str| {
+            [event_type, ""].iter().any(|name| has(Registration::Type(from_source(name, source))))
+        };
+        let by_source =
+            message.header("source").filter(has_from).map(|source| from_source(event_type, source));
+        let plain = has(Registration::Type(event_type.into())) || has(Registration::AnyType);
+        Ok(by_source.or_else(|| plain.then(|| event_type.into())))
     }
 }
 

@@ -1,53 +1,25 @@
 //! Takes a job to its end: handled, skipped or stored.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Dispatcher, Patience,
-    attempt::{Failed, commit_failure},
     job::{Job, Stored},
+    plan::{Plan, Rules},
+    retry::storable,
+    session::Session,
+    settle::Verdict,
 };
 use crate::{
-    Result,
-    router::{Resolution, RouteId},
-    store::{Access, Fate, Head, Role, Seen, Standing, Tx, Xid, is_statement_timeout, transact},
+    DeadLetter, Outcome, Result,
+    router::Resolution,
+    store::{Fate, Head, Role, Seen, Standing, transact},
 };
 
-/// How long a worker keeps a connection while there is work for it, and a claim while its lane has more.
-const TURN: Duration = Duration::from_millis(250);
-/// A message is dead once the process has ended this often with nothing else running.
-const MAX_SOLO_RUNS: i32 = 2;
-
-/// What to do with a job.
-enum Step {
-    Call(RouteId),
-    CallInTransaction(RouteId),
-    NoHandler(Resolution),
-    Settle(Outcome),
-}
-
-/// What remains to be written once no handler is running.
-enum Outcome {
-    /// Handled by a handler that takes no transaction.
-    Handled,
-    Skipped,
-    /// Another transaction has dealt with it.
-    NotOurs,
-    Keep(Standing),
-    /// Its lane goes back in line.
-    Yield,
-}
-
-/// How a run of transactions on one connection ended.
-enum Session {
-    /// All committed. The next job, if any, needs something else.
-    Committed(Option<Job>),
-    Unsettled(Outcome),
-    Failed(Failed),
-}
+/// How long a worker keeps a connection while there is work for it.
+pub(super) const TURN: Duration = Duration::from_millis(250);
+/// How long it keeps a claim while its lane has more.
+const CLAIM_TURN: Duration = Duration::from_secs(1);
 
 impl Dispatcher {
     pub(super) async fn work(self: Arc<Self>) {
@@ -80,251 +52,112 @@ impl Dispatcher {
     }
 
     /// The broker delivers the message again, or its claim is released as the workers end.
-    fn abandon(&self, job: &Job) -> Option<Job> {
+    pub(super) fn abandon(&self, job: &Job) -> Option<Job> {
         job.is_withdrawn().then(|| self.board.finish(Some(job.message().lane), None)).flatten()
-    }
-
-    fn step(&self, job: &Job) -> Step {
-        let message = job.message();
-        match (job, self.target.resolve(&message.record.topic, message.kind())) {
-            (Job::Stored(Stored { spent: true, .. }), _) => Step::Settle(Outcome::Yield),
-            (Job::Stored(Stored { head, .. }), _) if head.solo_runs >= MAX_SOLO_RUNS => {
-                let reason = "the process ended each time that it ran this message".to_owned();
-                tracing::error!(
-                    topic = &*message.record.topic,
-                    reason,
-                    "a message is dead, and holds its key"
-                );
-                Step::Settle(Outcome::Keep(Standing::untried(job.history(), Fate::Dead, reason)))
-            }
-            (_, Resolution::Ignored) => Step::Settle(Outcome::Skipped),
-            (Job::Arrived(arrival, _), Resolution::Handler(_)) if arrival.receipt.must_store() => {
-                Step::Settle(Outcome::Keep(Standing::default()))
-            }
-            (_, Resolution::Handler(route)) if self.target.takes_transaction(route) => {
-                Step::CallInTransaction(route)
-            }
-            (_, Resolution::Handler(route)) => Step::Call(route),
-            (_, resolution) => Step::NoHandler(resolution),
-        }
     }
 
     /// On an error, `job` is the one that has not finished.
     async fn run_job(&self, job: &mut Job) -> Result<Option<Job>> {
-        let step = self.step(job);
-        if let Job::Stored(Stored { suspect: true, head, .. }) = job
-            && let Step::Call(_) | Step::CallInTransaction(_) = step
-        {
-            // Written first: if the handler kills the process, nothing can be written after.
-            transact!(self.context.store, Worker, |tx| tx.set_solo_runs(head, head.solo_runs + 1).await?)?;
-        }
-        let outcome = match step {
-            Step::Settle(outcome) => outcome,
-            Step::NoHandler(resolution) => self.without_handler(job, resolution).await?,
-            Step::Call(route) => self.without_transaction(job, route).await?,
-            Step::CallInTransaction(route) => match self.in_transactions(job, route).await? {
+        let verdict = match self.plan(job) {
+            Plan::Settle(verdict) => verdict,
+            Plan::Land => Verdict::Behind,
+            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules)).await),
+            Plan::Bury(reason) => self.bury(job, reason).await,
+            Plan::NoHandler(resolution) => self.without_handler(job, resolution).await?,
+            Plan::Call(rules) if !self.prepare(job, &rules).await? => Verdict::NotOurs,
+            Plan::Call(rules) if !rules.transaction => self.without_transaction(job, &rules).await?,
+            Plan::Call(mut rules) => match self.in_transactions(job, &mut rules).await? {
                 Session::Committed(next) => return Ok(next),
-                Session::Unsettled(outcome) => outcome,
-                Session::Failed(failed) => Outcome::Keep(self.judge(job, failed).await?),
+                Session::Unsettled(verdict) => verdict,
+                Session::Failed(failed) => self.judge(job.message(), job.history(), &rules, failed).await?,
             },
         };
-        let mut patience = Patience::new();
-        let head = loop {
-            match self.settle(job, &outcome).await {
-                Ok(head) => break head,
-                // A success is not run again. A failure is, since it may have been the outage's doing, unless
-                // all that was in the way is the lock of its own abandoned statement.
-                Err(error) if matches!(outcome, Outcome::Handled) || is_statement_timeout(&error) => {
-                    if !patience.wait("record an outcome", &error, &self.context.stop).await {
-                        return Err(error);
-                    }
-                }
-                Err(error) => return Err(error),
-            }
+        let next_head = match (&*job, &verdict) {
+            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None).await),
+            (Job::Arrived(arrival), _) => self.settle_arrival(arrival, &verdict).await.map(|()| None)?,
+            (Job::Stored(stored), _) => self.settle_stored(stored, &verdict).await?,
         };
-        match outcome {
-            Outcome::Handled => self.succeeded(),
-            Outcome::Skipped => self.context.stats.counts().skipped.add(1),
-            _ => {}
-        }
-        Ok(self.finish(job, head))
+        Ok(self.finish(job, next_head))
     }
 
-    async fn without_handler(&self, job: &Job, resolution: Resolution) -> Result<Outcome> {
+    /// Writes what must be known if the process does not outlive the call. Returns whether to make it.
+    async fn prepare(&self, job: &Job, rules: &Rules) -> Result<bool> {
+        let (store, queue) = (&self.context.store, self.queue);
+        match job {
+            Job::Stored(Stored { claim, head, .. }) if rules.at_most_once => {
+                let reason =
+                    "it runs at most once, and its handler was called but has not been seen to finish";
+                let fate = self.refine(&head.message, Fate::Dead);
+                let standing = Standing::untried((head.attempts + 1, head.failures), fate, reason.into());
+                transact!(store, Worker, |tx| tx.spend(queue, *claim, head, &standing).await?)
+            }
+            Job::Stored(Stored { suspect: true, head, .. }) => {
+                transact!(store, Worker, |tx| tx
+                    .set_solo_runs(head, head.solo_runs + 1)
+                    .await
+                    .map(|()| true)?)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// Tells the pipeline's steps of a dead message, for as long as it takes them to hear it.
+    async fn bury(&self, job: &Job, reason: String) -> Verdict {
+        let (message, (attempts, failures)) = (job.message(), job.history());
+        let (queue, id, record) = (&*self.policy.name, &*message.id, &message.record);
+        let letter = DeadLetter { queue, id, record, attempts: attempts.unsigned_abs(), reason: &reason };
+        let told = self.context.stop.run_until_cancelled(self.policy.pipeline.bury(&letter)).await;
+        let told = told.unwrap_or_else(|| Err("the service is stopping".into()));
+        let (fate, failures) = match told {
+            Ok(()) => (self.grave(message), failures),
+            Err(error) => {
+                tracing::warn!(
+                    error = storable(&error.to_string()),
+                    "a step did not take a dead message; will try again"
+                );
+                (Fate::Dying(self.policy.retry.patient_delay(failures)), failures.saturating_add(1))
+            }
+        };
+        Verdict::Keep(Standing::untried((attempts, failures), fate, reason))
+    }
+
+    async fn without_handler(&self, job: &Job, resolution: Resolution) -> Result<Verdict> {
         let came_at = match job {
-            Job::Arrived(arrival, _) => arrival.at,
+            Job::Arrived(arrival) => arrival.at,
             Job::Stored(stored) => stored.claimed_at,
         };
-        Ok(match self.place_unknown(job.message(), resolution, came_at).await? {
-            Some((fate, reason)) => {
-                tracing::warn!(topic = &*job.message().record.topic, reason, "a message is stored");
-                Outcome::Keep(Standing::untried(job.history(), fate, reason))
-            }
-            None => Outcome::Skipped,
-        })
+        let placed = self.place_unknown(job.message(), resolution, came_at).await?;
+        Ok(placed.map_or(Verdict::Ignored, |(fate, reason)| {
+            Verdict::Keep(self.announce(job.message(), Standing::untried(job.history(), fate, reason)))
+        }))
     }
 
     /// No connection is held while the handler runs, and the message is marked afterwards.
-    async fn without_transaction(&self, job: &Job, route: RouteId) -> Result<Outcome> {
+    async fn without_transaction(&self, job: &Job, rules: &Rules) -> Result<Verdict> {
         let seen = transact!(self.context.store, WorkerRead, |tx| match job {
-            Job::Arrived(arrival, _) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
+            Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
             Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New(()),
             Job::Stored(_) => Seen::Before,
         })?;
         match seen {
-            Seen::Before => return Ok(Outcome::NotOurs),
-            Seen::KeyHeld => return Ok(Outcome::Keep(Standing::default())),
-            Seen::New(()) => {}
+            Seen::Before => Ok(Verdict::NotOurs),
+            Seen::KeyHeld => Ok(Verdict::Behind),
+            Seen::New(()) => match self.call((job.message(), &[]), job.history().0, rules, None).await {
+                Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
+                Err(failed) => self.judge(job.message(), job.history(), rules, failed).await,
+            },
         }
-        match self.call(job, route, None).await {
-            Ok(()) => Ok(Outcome::Handled),
-            Err(failed) => self.judge(job, failed).await.map(Outcome::Keep),
-        }
-    }
-
-    /// Runs this job, and those that are ready after it, on one connection: one transaction each.
-    async fn in_transactions(&self, job: &mut Job, mut route: RouteId) -> Result<Session> {
-        let mut connection = self.context.store.connect(Access::Handler(self.policy.timeout)).await?;
-        let mut tx = connection.begin().await?;
-        let began = Instant::now();
-        let session = loop {
-            if self.context.stop.is_cancelled() || job.is_withdrawn() {
-                // It waited for the connection, and is not wanted any more.
-                break Session::Committed(self.abandon(job));
-            }
-            let head = match self.open(&mut tx, job).await? {
-                Seen::New(xid) => match self.handle(&mut tx, job, route, xid).await {
-                    Ok(head) => head,
-                    Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
-                    Err(failed) => break Session::Failed(failed),
-                },
-                Seen::KeyHeld => break Session::Unsettled(Outcome::Keep(Standing::default())),
-                Seen::Before if matches!(job, Job::Stored(_)) => break Session::Unsettled(Outcome::NotOurs),
-                Seen::Before => {
-                    // Nothing was written, so the transaction can serve the next message.
-                    self.context.stats.counts().duplicates.add(1);
-                    None
-                }
-            };
-            let stay = !job.is_suspect() && began.elapsed() < TURN;
-            match self.finish(job, head).map(|next| (self.step_if_plain(&next), next)) {
-                Some((Some(next_route), next)) if stay => (route, *job) = (next_route, next),
-                next => break Session::Committed(next.map(|(_, next)| next)),
-            }
-        };
-        // What is open now is empty, or is to be undone. If this fails the connection is closed, which does that too.
-        let broken = tx.rollback().await.is_err();
-        Ok(match session {
-            Session::Failed(failed) => Session::Failed(Failed { cut_short: broken, ..failed }),
-            session => session,
-        })
-    }
-
-    fn step_if_plain(&self, job: &Job) -> Option<RouteId> {
-        if job.is_suspect() {
-            return None;
-        }
-        if let Step::CallInTransaction(route) = self.step(job) { Some(route) } else { None }
-    }
-
-    /// Makes the message this transaction's own.
-    async fn open(&self, tx: &mut Tx<'_>, job: &Job) -> sqlx::Result<Seen<Xid>> {
-        match job {
-            Job::Arrived(arrival, _) => tx.mark(self.queue, arrival.stream, &arrival.message).await,
-            Job::Stored(stored) => {
-                Ok(tx.take(self.queue, stored.claim, &stored.head).await?.map_or(Seen::Before, Seen::New))
-            }
-        }
-    }
-
-    /// Runs the handler and commits. Returns the next head of a stored message's lane.
-    async fn handle(
-        &self,
-        tx: &mut Tx<'_>,
-        job: &Job,
-        route: RouteId,
-        xid: Xid,
-    ) -> Result<Option<Head>, Failed> {
-        self.call(job, route, Some(tx.for_handler())).await?;
-        let head = match job {
-            Job::Arrived(..) => None,
-            Job::Stored(stored) => tx.advance(self.queue, stored.claim).await.map_err(commit_failure)?,
-        };
-        tx.commit_and_chain(xid).await.map_err(commit_failure)?;
-        self.succeeded();
-        Ok(head)
-    }
-
-    /// Writes an outcome. Returns the next head of a stored message's lane.
-    async fn settle(&self, job: &Job, outcome: &Outcome) -> Result<Option<Head>> {
-        let (store, queue) = (&self.context.store, self.queue);
-        match job {
-            Job::Arrived(arrival, _) => {
-                match outcome {
-                    Outcome::Handled => {
-                        transact!(store, Worker, |tx| tx
-                            .mark_all(&[(arrival.stream, &arrival.message)])
-                            .await?)?;
-                    }
-                    Outcome::Keep(standing) => self.store_arrival(arrival, standing).await?,
-                    Outcome::NotOurs => self.context.stats.counts().duplicates.add(1),
-                    Outcome::Skipped | Outcome::Yield => {}
-                }
-                Ok(None)
-            }
-            Job::Stored(Stored { claim, head, .. }) => transact!(store, Worker, |tx| match outcome {
-                Outcome::Handled | Outcome::Skipped => {
-                    tx.take(queue, *claim, head).await?;
-                    tx.advance(queue, *claim).await?
-                }
-                Outcome::NotOurs => {
-                    tx.set_solo_runs(head, 0).await?;
-                    tx.advance(queue, *claim).await?
-                }
-                Outcome::Keep(standing) => tx.keep(queue, *claim, head, standing).await?,
-                Outcome::Yield => tx
-                    .release(queue, *claim, &self.by_topic(&head.message, Fate::needing("")))
-                    .await
-                    .map(|()| None)?,
-            }),
-        }
-    }
-
-    /// Stores an arrival, and with it those that must now wait behind it.
-    async fn store_arrival(&self, arrival: &super::Arrival, standing: &Standing) -> Result<()> {
-        let (lane, behind) = (arrival.message.lane, Standing::default());
-        let followers =
-            if standing.fate == Fate::Unhandled { Vec::new() } else { self.board.followers(lane) };
-        let mut all = vec![(arrival.stream, &*arrival.message)];
-        all.extend(followers.iter().map(|(stream, message)| (*stream, &**message)));
-        let marked = transact!(self.context.store, Worker, |tx| {
-            // Only what this transaction marks is stored: in a rebalance another replica may just have succeeded.
-            let marked = tx.mark_all(&all).await?;
-            let standings = std::iter::once(standing).chain(std::iter::repeat(&behind));
-            let messages = all.iter().map(|(_, message)| *message).zip(standings);
-            let ours: Vec<_> =
-                messages.zip(&marked).filter_map(|(each, ours)| ours.then_some(each)).collect();
-            tx.enqueue(self.queue, &ours).await?;
-            marked
-        })?;
-        self.context.stats.counts().duplicates.add(marked.iter().filter(|ours| !**ours).count());
-        let followers = self.board.take_followers(lane, followers.len());
-        for (each, stored) in std::iter::once(arrival).chain(&followers).zip(marked) {
-            each.receipt.done(stored);
-        }
-        self.wake();
-        Ok(())
     }
 
     /// Lets the job's lane move on, and takes the next job that is ready.
-    fn finish(&self, job: &Job, next_head: Option<Head>) -> Option<Job> {
+    pub(super) fn finish(&self, job: &Job, next_head: Option<Head>) -> Option<Job> {
         match (job, next_head) {
-            (Job::Arrived(arrival, _), _) => {
+            (Job::Arrived(arrival), _) => {
                 arrival.receipt.done(false);
                 self.board.finish(Some(arrival.message.lane), None)
             }
             (&Job::Stored(Stored { claim, claimed_at, .. }), Some(head)) => {
-                let (spent, suspect) = (claimed_at.elapsed() > 4 * TURN, false);
+                let (spent, suspect) = (claimed_at.elapsed() > CLAIM_TURN, false);
                 self.board.finish(None, Some(Stored { claim, head, claimed_at, spent, suspect }))
             }
             (Job::Stored(stored), None) => {

@@ -10,6 +10,8 @@ use crate::{Database, DecodeError, Outbox, message::Message, store::AnyTransacti
 /// All that the inbox can give a handler.
 pub(crate) struct Call<'a, 'c> {
     pub(crate) message: Arc<Message>,
+    /// The rest of a batch.
+    pub(crate) others: &'a [Arc<Message>],
     pub(crate) group: &'a Arc<str>,
     /// From 1.
     pub(crate) attempt: u32,
@@ -23,6 +25,22 @@ impl<'a, 'c> Call<'a, 'c> {
     pub(crate) fn event<T>(&self, decode: fn(&Message) -> Result<T, DecodeError>) -> HandlerResult<Event<T>> {
         let payload = decode(&self.message).map_err(HandlerError::permanent)?;
         Ok(Event::received(payload, self))
+    }
+
+    pub(crate) fn events<T>(
+        &self,
+        decode: fn(&Message) -> Result<T, DecodeError>,
+    ) -> HandlerResult<Vec<Event<T>>> {
+        let Self { group, attempt, outbox, .. } = *self;
+        let one = |message: &Arc<Message>| Call {
+            message: message.clone(),
+            others: &[],
+            group,
+            attempt,
+            tx: None,
+            outbox,
+        };
+        std::iter::once(&self.message).chain(self.others).map(|message| one(message).event(decode)).collect()
     }
 
     pub(crate) fn take_transaction<DB: Database>(&mut self) -> HandlerResult<&'a mut Transaction<'c, DB>> {

@@ -1,6 +1,6 @@
 //! How a handler fails.
 
-use std::{any::Any, error::Error, fmt};
+use std::{any::Any, error::Error, fmt, time::Duration};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -11,49 +11,81 @@ pub type HandlerResult<T = ()> = Result<T, HandlerError>;
 ///
 /// Call [`Failure::permanent`] or [`Failure::transient`] on a result to say otherwise.
 pub struct HandlerError {
-    severity: Severity,
+    outcome: Outcome,
     source: BoxError,
 }
 
-/// What a failure means for the message.
+/// How a call of a handler ends. All but `Done` undo what it wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Severity {
-    /// Something else is out. Spends no attempt.
+#[non_exhaustive]
+pub enum Outcome {
+    /// It returned `Ok`.
+    Done,
+    /// See [`HandlerError::skip`].
+    Skipped,
+    /// See [`HandlerError::stale`].
+    Stale,
+    /// See [`HandlerError::retry_after`].
+    RetryAfter(Duration),
+    /// See [`HandlerError::transient`].
     Transient,
-    /// Spends an attempt.
-    Counted,
-    /// No retry would help.
+    /// Any other error, a panic or a timeout: it is retried with backoff, and spends an attempt.
+    Failed,
+    /// See [`HandlerError::permanent`].
     Permanent,
+}
+
+impl Outcome {
+    /// The outcome of a handler's result.
+    pub fn of(result: &HandlerResult) -> Self {
+        result.as_ref().map_or_else(HandlerError::outcome, |()| Self::Done)
+    }
 }
 
 impl HandlerError {
     /// No retry would help: the message is dead at once, and holds its key.
     pub fn permanent(error: impl Into<Self>) -> Self {
-        Self { severity: Severity::Permanent, ..error.into() }
+        Self { outcome: Outcome::Permanent, ..error.into() }
     }
 
     /// Something that the handler needs is out: the message is retried for as long as that lasts, and spends no attempt.
     pub fn transient(error: impl Into<Self>) -> Self {
-        Self { severity: Severity::Transient, ..error.into() }
+        Self { outcome: Outcome::Transient, ..error.into() }
+    }
+
+    /// The message is not for this handler. It is marked, counted and not stored, and its key moves on.
+    pub fn skip(reason: impl Into<Self>) -> Self {
+        Self { outcome: Outcome::Skipped, ..reason.into() }
+    }
+
+    /// Something newer has overtaken the message. Like [`skip`](Self::skip), but counted apart.
+    pub fn stale(reason: impl Into<Self>) -> Self {
+        Self { outcome: Outcome::Stale, ..reason.into() }
+    }
+
+    /// The message is to run again after this long, a year at most. It holds its key, and spends no attempt.
+    pub fn retry_after(delay: Duration, reason: impl Into<Self>) -> Self {
+        Self { outcome: Outcome::RetryAfter(delay), ..reason.into() }
+    }
+
+    /// What this means for the message.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
     }
 
     /// Whether the message would be dead at once.
     pub fn is_permanent(&self) -> bool {
-        self.severity == Severity::Permanent
+        self.outcome == Outcome::Permanent
     }
 
-    /// Whether the message would be retried without spending an attempt.
+    /// Whether something that the handler needs is out.
     pub fn is_transient(&self) -> bool {
-        self.severity == Severity::Transient
+        self.outcome == Outcome::Transient
     }
 
     /// The first error of type `E` among the causes.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
         self.causes().find_map(|cause| cause.downcast_ref())
-    }
-
-    pub(crate) fn severity(&self) -> Severity {
-        self.severity
     }
 
     pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
@@ -71,7 +103,7 @@ impl<E: Into<BoxError> + 'static> From<E> for HandlerError {
             .map(anyhow::Error::reallocate_into_boxed_dyn_error_without_backtrace)
             .or_else(|| slot.map(Into::into))
             .expect("the error is in one of the two");
-        Self { severity: Severity::Counted, source }
+        Self { outcome: Outcome::Failed, source }
     }
 }
 
@@ -91,7 +123,7 @@ pub(crate) fn one_line<'a>(causes: impl Iterator<Item = &'a (dyn Error + 'static
 
 impl fmt::Debug for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.severity)
+        write!(f, "{:?}: {self}", self.outcome)
     }
 }
 

@@ -3,10 +3,11 @@
 mod call;
 mod error;
 mod event;
+mod policy;
 
 pub(crate) use call::Call;
-pub use error::{Failure, HandlerError, HandlerResult};
-pub(crate) use error::{Severity, one_line};
+pub(crate) use error::one_line;
+pub use error::{Failure, HandlerError, HandlerResult, Outcome};
 pub use event::{Event, Tombstone};
 /// Makes an async function the handler of one route.
 ///
@@ -19,9 +20,10 @@ pub use event::{Event, Tombstone};
 /// | `event_type = any, version = any` | The topic's other types, in the same way. |
 /// | `tombstones` | Records without a value, as [`Tombstone`]. |
 ///
-/// With `set = Billing`, it joins a named set instead.
+/// With `set = Billing`, it joins a named set instead. With `source = "shop"`, it takes only that source's events.
+/// `policy` is a constant [`HandlerPolicy`].
 ///
-/// Its arguments, in any order, are an [`Event`] and, as it chooses, `&mut Transaction<'_, _>` (or `&mut` the
+/// Its arguments, in any order, are an [`Event`] (or, for batches, a `Vec` of them) and, as it chooses, `&mut Transaction<'_, _>` (or `&mut` the
 /// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`], or a `Result<(), E>` whose
 /// error converts to [`HandlerError`].
 ///
@@ -41,6 +43,7 @@ pub use event::{Event, Tombstone};
 /// # fn main() {}
 /// ```
 pub use omnibox_macros::event_handler;
+pub use policy::HandlerPolicy;
 
 use crate::Outbox;
 

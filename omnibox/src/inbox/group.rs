@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{Retry, dispatch::Policy, store::Role};
+use crate::{
+    Retry, Step,
+    dispatch::{Intake, Policy},
+    pipeline::Pipeline,
+    store::Role,
+};
 
 /// A consumer group, and how it runs its handlers. A bare name stands for the defaults.
 ///
@@ -24,6 +29,8 @@ impl Group {
             concurrency: 16,
             timeout: Duration::from_secs(30),
             retry: Retry::default(),
+            intake: Intake::default(),
+            pipeline: Pipeline::default(),
         })
     }
 
@@ -45,6 +52,25 @@ impl Group {
     /// How often a failing message is tried, and how far apart.
     pub fn retry(mut self, retry: Retry) -> Self {
         self.0.retry = retry;
+        self
+    }
+
+    /// Stores every message before it runs, so that the broker's offsets never wait for a handler. That costs
+    /// a write and a delete for each, and batch handlers then get one event at a time.
+    pub fn land_first(mut self) -> Self {
+        self.0.intake.land_first = true;
+        self
+    }
+
+    /// Skips every event whose source is not one of these, or is not given.
+    pub fn only_sources(mut self, sources: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.intake.sources.extend(sources.into_iter().map(Into::into));
+        self
+    }
+
+    /// Runs a step around every call of a handler, inside the steps that were added before.
+    pub fn step(mut self, step: impl Step) -> Self {
+        self.0.pipeline.push(step);
         self
     }
 }

@@ -53,6 +53,7 @@ pub(crate) struct Inbox {
     pub dispatcher: Arc<Dispatcher>,
     transport: Transport,
     topics: Vec<String>,
+    longest_timeout: Duration,
     streams: HashMap<String, StreamId>,
     buffer: Arc<Semaphore>,
     received: AtomicU64,
@@ -92,6 +93,7 @@ impl RegisteredGroup {
         Inbox {
             transport,
             topics: self.router.topics(),
+            longest_timeout: self.router.longest_timeout(self.policy.timeout),
             streams: self.streams.clone(),
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             received: AtomicU64::new(0),
@@ -124,7 +126,7 @@ impl Inbox {
 
     async fn consume(&self) -> Result<()> {
         let Dispatcher { context, policy, .. } = &*self.dispatcher;
-        let handover = policy.timeout + context.lease;
+        let handover = self.longest_timeout + context.lease;
         let Subscription { mut deliveries, left } =
             self.transport.0.subscribe(&policy.name, &self.topics, handover)?;
         let mut handovers = JoinSet::new();

@@ -112,7 +112,7 @@ struct Resend {
 }
 
 impl Target for Resend {
-    fn resolve(&self, _: &str, _: Kind<'_>) -> Resolution {
+    fn resolve_from(&self, _: &str, _: Kind<'_>, _: Option<&str>) -> Resolution {
         Resolution::Handler(RouteId(0))
     }
 

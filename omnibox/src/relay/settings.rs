@@ -4,8 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::filter::Filter;
 use crate::{
-    Publisher, Record, Retry, Transport,
-    dispatch::Policy,
+    Publisher, Record, Retry, Step, Transport,
+    dispatch::{Intake, Policy},
+    pipeline::Pipeline,
     store::Role,
     transport::{Guarded, Nature, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT},
 };
@@ -37,6 +38,8 @@ impl Relay {
             concurrency: PUBLISH_CONCURRENCY,
             timeout: PUBLISH_TIMEOUT,
             retry: Retry::default(),
+            intake: Intake::default(),
+            pipeline: Pipeline::default(),
         };
         Self { policy, transport: None, filter: Filter::default() }
     }
@@ -89,9 +92,18 @@ impl Relay {
         self
     }
 
+    /// Runs a step around every send, inside the steps that were added before. Records then leave one by one.
+    pub fn step(mut self, step: impl Step) -> Self {
+        self.policy.pipeline.push(step);
+        self
+    }
+
     /// Whether it has nothing to do, since local groups read the log themselves.
     pub(crate) fn is_needless(&self, transport: &Transport) -> bool {
-        transport.is_local() && &*self.policy.name == "default" && self.filter.takes_all()
+        transport.is_local()
+            && &*self.policy.name == "default"
+            && self.filter.takes_all()
+            && self.policy.pipeline.is_empty()
     }
 
     pub(crate) fn mistakes(&self, transport: &Transport) -> impl Iterator<Item = &'static str> {
@@ -117,7 +129,13 @@ impl Relay {
 
     /// What every send of this relay goes through, first or retried.
     pub(super) fn outlet(&self, transport: Transport) -> Transport {
-        let Nature::Publisher(publisher) = transport.0.nature() else { return transport };
+        let Policy { name, pipeline, .. } = &self.policy;
+        let publisher = match transport.0.nature() {
+            Nature::Publisher(publisher) if pipeline.is_empty() => publisher,
+            Nature::Publisher(publisher) => pipeline.around(name.clone(), publisher),
+            _ if pipeline.is_empty() => return transport,
+            _ => pipeline.around(name.clone(), Arc::new(transport)),
+        };
         Transport(Arc::new(Guarded::new(publisher, self.policy.timeout, self.policy.concurrency)))
     }
 }

@@ -22,7 +22,7 @@ pub(super) type Started<'a> = HandlerResult<BoxFuture<'a, HandlerResult>>;
 pub struct Role(pub(super) Takes);
 
 pub(super) enum Takes {
-    Event(Check, Option<&'static Lineage>),
+    Event { check: Check, lineage: Option<&'static Lineage>, batch: bool },
     Transaction,
     Other,
 }
@@ -43,10 +43,20 @@ pub trait Argument<'a, 'c, H: HandlerSet, K>: Sized {
 }
 
 impl<H: HandlerSet, K: Delivers<T>, T> Argument<'_, '_, H, K> for Event<T> {
-    const ROLE: Role = Role(Takes::Event(K::DECODER.check, K::DECODER.lineage));
+    const ROLE: Role =
+        Role(Takes::Event { check: K::DECODER.check, lineage: K::DECODER.lineage, batch: false });
 
     fn take(supply: &mut Supply<'_, '_, '_, H::State>) -> HandlerResult<Self> {
         supply.call.event(K::DECODER.decode)
+    }
+}
+
+impl<H: HandlerSet, K: Delivers<T>, T> Argument<'_, '_, H, K> for Vec<Event<T>> {
+    const ROLE: Role =
+        Role(Takes::Event { check: K::DECODER.check, lineage: K::DECODER.lineage, batch: true });
+
+    fn take(supply: &mut Supply<'_, '_, '_, H::State>) -> HandlerResult<Self> {
+        supply.call.events(K::DECODER.decode)
     }
 }
 

@@ -11,12 +11,12 @@ use super::{
     argument::{Argument, Returned, Started, Supply, Takes},
     mount::HandlerSet,
     payload::Check,
-    route::About,
-    selector::Selector,
+    route::{About, Options},
+    selector::{Selector, is_source},
     sentence::Sentence,
 };
 use crate::{
-    Lineage,
+    HandlerPolicy, Lineage,
     schema::{
         derived::{assert_event_topic, assert_event_type, assert_event_version},
         names::same,
@@ -47,6 +47,9 @@ struct Facts {
     lineage: Option<&'static Lineage>,
     tombstones: bool,
     takes_transaction: bool,
+    batch: bool,
+    source: Option<&'static str>,
+    policy: HandlerPolicy,
 }
 
 impl<H: HandlerSet, K> Declaration<H, K> {
@@ -62,6 +65,9 @@ impl<H: HandlerSet, K> Declaration<H, K> {
             lineage: None,
             tombstones: false,
             takes_transaction: false,
+            batch: false,
+            source: None,
+            policy: HandlerPolicy::new(),
         };
         Self { facts, check: None, marker: PhantomData }
     }
@@ -70,7 +76,8 @@ impl<H: HandlerSet, K> Declaration<H, K> {
     #[track_caller]
     pub const fn argument<'a, 'c, A: Argument<'a, 'c, H, K>>(&mut self) {
         match A::ROLE.0 {
-            Takes::Event(check, lineage) => {
+            Takes::Event { check, lineage, batch } => {
+                self.facts.batch = batch;
                 assert!(
                     self.check.is_none(),
                     "a handler takes one `Event<T>`: write a second handler for the other"
@@ -122,6 +129,18 @@ impl<H: HandlerSet, K> Declaration<H, K> {
         }
     }
 
+    /// Takes only the events of this source.
+    #[track_caller]
+    pub const fn source(&mut self, source: &'static str) {
+        assert!(is_source(source), "a source has 1 to 255 bytes, and no control characters");
+        self.facts.source = Some(source);
+    }
+
+    /// Sets how its messages are run.
+    pub const fn policy(&mut self, policy: HandlerPolicy) {
+        self.facts.policy = policy;
+    }
+
     /// Asks for the topic's tombstones.
     pub const fn tombstones(&mut self) {
         self.facts.tombstones = true;
@@ -170,7 +189,18 @@ const fn agree(argument: &str, written: &str, own: &str) {
 
 impl<H: HandlerSet> Declared<H> {
     pub(super) fn route(&self) -> Route<H::State> {
-        let Facts { name, at, topic, event_type, lineage, tombstones, takes_transaction } = self.facts;
+        let Facts {
+            name,
+            at,
+            topic,
+            event_type,
+            lineage,
+            tombstones,
+            takes_transaction,
+            batch,
+            source,
+            policy,
+        } = self.facts;
         let selector = match (event_type, lineage) {
             (_, Some(lineage)) => {
                 Selector::Version(lineage.event_type.into(), lineage.version, Some(lineage))
@@ -188,6 +218,7 @@ impl<H: HandlerSet> Declared<H> {
                 at,
                 takes_transaction,
                 check: self.check,
+                options: Options { source: source.map(Into::into), policy, batch },
             },
             start: Arc::new(move |call, state| start(&mut Supply { call, state })),
         }

@@ -104,6 +104,29 @@ impl<S: Clone + Send + Sync + 'static, DB: Database> Handlers<S, DB> {
         self
     }
 
+    /// Like [`handle_in_transaction`](Self::handle_in_transaction), for many events at once, in the order of
+    /// each key. A batch that fails is split until the guilty event stands alone.
+    #[track_caller]
+    pub fn handle_batch<T: 'static, F>(mut self, mut on: On<T>, handler: F) -> Self
+    where
+        F: for<'a> Fn(
+            Vec<Event<T>>,
+            &'a mut Transaction<'_, DB>,
+            HandlerContext<S>,
+        ) -> BoxFuture<'a, HandlerResult>,
+        F: Send + Sync + 'static,
+    {
+        let decode = on.decoder.decode;
+        on.options.batch = true;
+        self.routes.push(Route {
+            about: on.about(true),
+            start: Arc::new(move |mut call, state| {
+                Ok(handler(call.events(decode)?, call.take_transaction()?, context(&call, state)))
+            }),
+        });
+        self
+    }
+
     /// Skips every version of `event_type` on `topic`, which would otherwise be stored as unhandled or go to
     /// the topic's catch-all.
     #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use super::{Route, handlers::Ignore, route::place};
+use super::{Options, Route, Selector, handlers::Ignore, route::place, selector::is_source};
 
 /// Each as the rest of a sentence about the group. `routes` are sorted, and the set was made `at`.
 pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>) -> Vec<String> {
@@ -18,9 +18,20 @@ pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>
         if let Err(rule) = selector.check(topic) {
             mistakes.push(format!("cannot route {selector} on topic {topic:?} to {route}: {rule}"));
         }
+        let Options { source, policy, batch } = route.options();
+        let odd_source = source.as_deref().is_some_and(|source| !is_source(source));
+        let faults = [
+            odd_source.then_some("needs a source of 1 to 255 bytes, with no control characters"),
+            (source.is_some() && matches!(selector, Selector::Tombstones))
+                .then_some("cannot take tombstones by source"),
+            (*batch && policy.at_most_once).then_some("cannot both take batches and run at most once"),
+        ];
+        let faults = faults.into_iter().flatten().chain(policy.mistakes());
+        mistakes.extend(faults.map(|fault| format!("has {route}, which {fault}")));
     }
-    let same_route =
-        |a: &Route<S>, b: &Route<S>| a.topic() == b.topic() && a.selector().rank() == b.selector().rank();
+    let same_route = |a: &Route<S>, b: &Route<S>| {
+        (a.topic(), a.source()) == (b.topic(), b.source()) && a.selector().rank() == b.selector().rank()
+    };
     for rivals in routes.chunk_by(same_route) {
         if let [first, _, ..] = rivals {
             let names = Vec::from_iter(rivals.iter().map(Route::to_string)).join(" and ");
@@ -39,7 +50,11 @@ pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>
             Some(event_type) => route.selector().event_type() == Some(event_type),
             None => route.selector().rank() == selector.rank(),
         };
-        for route in routes.iter().filter(|route| route.topic() == topic).filter(contradicts) {
+        for route in routes
+            .iter()
+            .filter(|route| route.topic() == topic && route.source().is_none())
+            .filter(contradicts)
+        {
             mistakes.push(format!("ignores {ignoring}, but {route} handles it. Remove one of the two"));
         }
     }

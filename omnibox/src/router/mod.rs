@@ -19,6 +19,6 @@ mod tests;
 
 pub use handlers::Handlers;
 pub use on::On;
-pub(crate) use route::Route;
-pub(crate) use selector::Selector;
+pub(crate) use route::{Options, Route};
+pub(crate) use selector::{Selector, from_source};
 pub(crate) use table::{Resolution, RouteId, Router};

@@ -6,16 +6,17 @@ use serde::de::DeserializeOwned;
 
 use super::{
     payload::{AnyVersion, Decoder, Delivers, OneVersion, Tombstones},
-    route::{About, place},
+    route::{About, Options, place},
     selector::Selector,
 };
-use crate::{EventSchema, Tombstone};
+use crate::{EventSchema, HandlerPolicy, Tombstone};
 
 /// The messages that a closure takes, decoded as `T`. See [`Handlers::handle`](crate::Handlers::handle).
 pub struct On<T> {
     topic: String,
     selector: Selector,
     pub(super) decoder: Decoder<T>,
+    pub(super) options: Options,
 }
 
 impl<T: EventSchema> On<T> {
@@ -52,15 +53,29 @@ impl On<Tombstone> {
 }
 
 impl<T> On<T> {
+    /// Only the events of this source. Those of others go to the handlers that name none.
+    #[must_use]
+    pub fn from_source(mut self, source: impl Into<String>) -> Self {
+        self.options.source = Some(Cow::Owned(source.into()));
+        self
+    }
+
+    /// Runs them by this policy, where it differs from the group's.
+    #[must_use]
+    pub fn policy(mut self, policy: HandlerPolicy) -> Self {
+        self.options.policy = policy;
+        self
+    }
+
     fn of<K: Delivers<T>>(topic: impl Into<String>, selector: Selector) -> Self {
-        Self { topic: topic.into(), selector, decoder: K::DECODER }
+        Self { topic: topic.into(), selector, decoder: K::DECODER, options: Options::default() }
     }
 
     /// A closure has no name, so it goes by the place where it was registered.
     #[track_caller]
     pub(super) fn about(self, takes_transaction: bool) -> About {
         let at = Location::caller();
-        let Self { topic, selector, decoder } = self;
+        let Self { topic, selector, decoder, options } = self;
         About {
             topic: topic.into(),
             selector,
@@ -68,6 +83,7 @@ impl<T> On<T> {
             at,
             takes_transaction,
             check: decoder.check,
+            options,
         }
     }
 }

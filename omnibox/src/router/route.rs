@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, panic::Location, sync::Arc};
 use futures_util::future::BoxFuture;
 
 use super::{argument::Started, payload::Check, selector::Selector};
-use crate::{DecodeError, HandlerResult, handler::Call, message::Message};
+use crate::{DecodeError, HandlerPolicy, HandlerResult, handler::Call, message::Message};
 
 /// Makes a handler's arguments and calls it.
 pub(super) type Start<S> = Arc<dyn for<'a, 'c> Fn(Call<'a, 'c>, &S) -> Started<'a> + Send + Sync>;
@@ -25,9 +25,28 @@ pub(super) struct About {
     pub at: &'static Location<'static>,
     pub takes_transaction: bool,
     pub check: Check,
+    pub options: Options,
+}
+
+/// What a handler may say beside its route.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    /// Takes only the events of this source.
+    pub source: Option<Cow<'static, str>>,
+    pub policy: HandlerPolicy,
+    /// Takes a `Vec` of events.
+    pub batch: bool,
 }
 
 impl<S> Route<S> {
+    pub(crate) fn options(&self) -> &Options {
+        &self.about.options
+    }
+
+    pub(crate) fn source(&self) -> Option<&str> {
+        self.about.options.source.as_deref()
+    }
+
     /// The function's path, or a closure's file and line.
     pub(crate) fn name(&self) -> &str {
         &self.about.name
@@ -42,7 +61,7 @@ impl<S> Route<S> {
     }
 
     pub(crate) fn takes_transaction(&self) -> bool {
-        self.about.takes_transaction
+        self.about.takes_transaction || self.about.options.batch
     }
 
     /// Decodes as a call would, and runs nothing.
@@ -52,7 +71,7 @@ impl<S> Route<S> {
 
     /// Registration order differs from build to build, so routes are sorted by this.
     pub(super) fn order(&self) -> impl Ord + '_ {
-        (self.topic(), self.selector().rank(), self.about.at)
+        (self.topic(), self.source(), self.selector().rank(), self.about.at)
     }
 
     /// Fixes the state, so that the route fits in a set with any other.
@@ -68,7 +87,9 @@ impl Route {
     /// Decodes the message and runs the handler. Migrations too run in the future, where a panic is caught.
     pub(crate) fn call<'a, 'c>(&'a self, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
         let cause = call.message.clone();
-        Box::pin(crate::outbox::caused_by(&cause, async move { (self.start)(call, &())?.await }))
+        let run = async move { (self.start)(call, &())?.await };
+        // A batch has no single cause, and one event's tenant must not pass to another's.
+        if self.about.options.batch { Box::pin(run) } else { Box::pin(crate::outbox::caused_by(&cause, run)) }
     }
 }
 

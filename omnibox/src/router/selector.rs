@@ -54,6 +54,16 @@ impl Selector {
     }
 }
 
+/// Whether a route could name this source.
+pub(crate) const fn is_source(source: &str) -> bool {
+    names::check_event_type(source).is_ok()
+}
+
+/// How a route that names a source is registered, and waited for. No type or source holds a line break.
+pub(crate) fn from_source(event_type: &str, source: &str) -> String {
+    format!("{event_type}\n{source}")
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,8 +1,15 @@
 //! The route table of one consumer group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use super::{Route, handlers::Ignore, selector::Selector};
+use super::{
+    Route,
+    handlers::Ignore,
+    selector::{Selector, from_source},
+};
 use crate::message::{Kind, Registration};
 
 /// A route's place in its router.
@@ -34,6 +41,8 @@ struct Topic {
     types: BTreeMap<String, EventType>,
     rest: Option<Resolution>,
     tombstones: Option<Resolution>,
+    /// The routes that name a source, which go before the others.
+    sources: BTreeMap<String, Topic>,
 }
 
 #[derive(Default)]
@@ -48,7 +57,10 @@ impl<S> Router<S> {
     pub(super) fn new(routes: Vec<Route<S>>, ignores: Vec<Ignore>) -> Self {
         let mut topics = BTreeMap::<String, Topic>::new();
         for (id, route) in routes.iter().enumerate() {
-            let topic = topics.entry(route.topic().into()).or_default();
+            let mut topic = topics.entry(route.topic().into()).or_default();
+            if let Some(source) = route.source() {
+                topic = topic.sources.entry(source.into()).or_default();
+            }
             let handler = Some(Resolution::Handler(RouteId(id)));
             match route.selector() {
                 Selector::Version(event_type, ..) => topic.event_type(event_type).versioned.push(RouteId(id)),
@@ -69,8 +81,18 @@ impl<S> Router<S> {
         Self { routes, ignores, topics }
     }
 
+    /// For a message that names no source.
     pub(crate) fn resolve(&self, topic: &str, kind: Kind<'_>) -> Resolution {
+        self.resolve_from(topic, kind, None)
+    }
+
+    pub(crate) fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution {
         let Some(topic) = self.topics.get(topic) else { return Resolution::UnknownType };
+        let own = source.and_then(|source| topic.sources.get(source)).map(|own| self.resolve_in(own, kind));
+        own.filter(|own| *own != Resolution::UnknownType).unwrap_or_else(|| self.resolve_in(topic, kind))
+    }
+
+    fn resolve_in(&self, topic: &Topic, kind: Kind<'_>) -> Resolution {
         let Kind::Event { event_type, version } = kind else {
             return topic.tombstones.unwrap_or(Resolution::UnknownType);
         };
@@ -88,6 +110,15 @@ impl<S> Router<S> {
         &self.routes[id.0]
     }
 
+    /// The longest that any handler may run, in a group whose own timeout is this.
+    pub(crate) fn longest_timeout(&self, groups: Duration) -> Duration {
+        self.routes
+            .iter()
+            .map(|route| route.options().policy.timeout.unwrap_or(groups))
+            .max()
+            .unwrap_or(groups)
+    }
+
     /// The topics that have a handler, sorted.
     pub(crate) fn topics(&self) -> Vec<String> {
         BTreeSet::from_iter(self.routes.iter().map(Route::topic)).into_iter().map(Into::into).collect()
@@ -95,10 +126,15 @@ impl<S> Router<S> {
 
     /// What has a handler, by topic, sorted.
     pub(crate) fn registrations(&self) -> Vec<(String, Registration)> {
-        let registration = |route: &Route<S>| match route.selector() {
-            Selector::Version(name, ..) | Selector::AnyVersion(name) => Registration::Type(name.to_string()),
-            Selector::AnyType => Registration::AnyType,
-            Selector::Tombstones => Registration::Tombstones,
+        let registration = |route: &Route<S>| match (route.selector(), route.source()) {
+            (selector, Some(source)) => {
+                Registration::Type(from_source(selector.event_type().unwrap_or_default(), source))
+            }
+            (Selector::Version(name, ..) | Selector::AnyVersion(name), None) => {
+                Registration::Type(name.to_string())
+            }
+            (Selector::AnyType, None) => Registration::AnyType,
+            (Selector::Tombstones, None) => Registration::Tombstones,
         };
         let all = self.routes.iter().map(|route| (route.topic().into(), registration(route)));
         BTreeSet::from_iter(all).into_iter().collect()
@@ -107,7 +143,15 @@ impl<S> Router<S> {
     pub(crate) fn log(&self, group: &str) {
         for route in &self.routes {
             let (topic, handler, transaction) = (route.topic(), route.name(), route.takes_transaction());
-            tracing::info!(group, topic, handler, transaction, "handling {}", route.selector());
+            tracing::info!(
+                group,
+                topic,
+                source = route.source(),
+                handler,
+                transaction,
+                "handling {}",
+                route.selector()
+            );
         }
         for Ignore { topic, selector, .. } in &self.ignores {
             tracing::info!(group, topic, "ignoring {selector}");

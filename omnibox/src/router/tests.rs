@@ -137,7 +137,14 @@ async fn deliver(router: &Router, message: Arc<Message>) -> HandlerResult<Vec<i6
     let mut tx = AnyTransaction::Sqlite(connection.begin().await?);
     let lent = route.takes_transaction().then_some(&mut tx);
     route
-        .call(Call { message, group: &"billing".into(), attempt: 3, tx: lent, outbox: &Outbox::default() })
+        .call(Call {
+            others: &[],
+            message,
+            group: &"billing".into(),
+            attempt: 3,
+            tx: lent,
+            outbox: &Outbox::default(),
+        })
         .await?;
     let AnyTransaction::Sqlite(mut tx) = tx else { unreachable!() };
     Ok(sqlx::query_scalar("SELECT amount FROM saved").fetch_all(&mut *tx).await?)

@@ -90,7 +90,11 @@ impl Admin {
             after = last.id;
             found.extend(page.into_iter().filter_map(|stored| {
                 let message = &stored.message;
-                let obstacle = match router.resolve(&message.record.topic, message.kind()) {
+                let obstacle = match router.resolve_from(
+                    &message.record.topic,
+                    message.kind(),
+                    message.header("source"),
+                ) {
                     Resolution::Handler(route) => {
                         Obstacle::Undecodable(router.route(route).check(message).err()?)
                     }

@@ -6,7 +6,7 @@ use sqlx::Pool;
 
 use super::{Feed, Omnibox, cycle::Bounds};
 use crate::{
-    Database, Error, Group, Handlers, Outbox, Relay, Result, Stats, Transport,
+    Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Stats, Transport,
     dispatch::Policy,
     inbox::RegisteredGroup,
     relay::RegisteredRelay,
@@ -133,7 +133,11 @@ impl<DB: Database> Builder<DB> {
         store.ensure_migrated().await?;
         store.check_sequence().await?;
 
-        let longest = self.groups.iter().map(|(group, ..)| group.0.timeout).max().unwrap_or_default();
+        let timeouts = self
+            .groups
+            .iter()
+            .filter_map(|(group, router, _)| Some(router.as_ref().ok()?.longest_timeout(group.0.timeout)));
+        let longest = timeouts.max().unwrap_or_default();
         let (mut relays, mut groups) = (Vec::new(), Vec::new());
         for relay in self.relays {
             let transport = relay.transport.as_ref().unwrap_or(&self.transport).clone();
@@ -215,12 +219,10 @@ fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
     [
         (!named).then_some("needs a name of 1 to 255 bytes, with no control characters"),
         (!(1..=MAX_CONCURRENCY).contains(concurrency)).then_some("needs a concurrency from 1 to 10,000"),
-        (!(Duration::from_millis(1)..=DAY).contains(timeout))
-            .then_some("needs a timeout from a millisecond to a day"),
-        retry.mistake(),
     ]
     .into_iter()
     .flatten()
+    .chain(HandlerPolicy::new().timeout(*timeout).retry(*retry).mistakes())
 }
 
 impl<DB: Database> fmt::Debug for Builder<DB> {

@@ -15,7 +15,7 @@ use crate::message::{Headers, Lane, Message};
 pub enum MessageState {
     /// It will run by itself: after a backoff, after those before it, or on a binary that knows it.
     Waiting,
-    /// It failed for good, and holds its key until it is retried or discarded.
+    /// It failed for good, and holds its key until it is retried or discarded, unless its handler releases keys.
     Dead,
     /// No binary of the group handles its type. It holds nothing.
     Unhandled,
@@ -116,7 +116,7 @@ impl Tx<'_> {
                 message: read_message(row)?,
                 id: row.get(7)?,
                 state: match row.get(8)? {
-                    "waiting" => MessageState::Waiting,
+                    "waiting" | "dying" => MessageState::Waiting,
                     "dead" => MessageState::Dead,
                     _ => MessageState::Unhandled,
                 },
@@ -128,7 +128,7 @@ impl Tx<'_> {
         .await
     }
 
-    /// Gives a message a new budget. An unhandled one joins the tail of its lane.
+    /// Gives a message a new budget. One that stands in no lane joins the tail of its own.
     pub(crate) async fn retry(&mut self, id: i64) -> sqlx::Result<bool> {
         let found = self
             .query(select_message!("queue, lane IS NULL FROM omnibox.messages WHERE id = $1 {for update}"))

@@ -3,7 +3,11 @@
 //! A lane with messages has one hold, which says when its head may run. Locks are taken on a message
 //! before its hold, and on holds in the order of their lanes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
@@ -23,7 +27,11 @@ pub(crate) enum Fate {
         delay: Duration,
         needs: String,
     },
+    /// As good as dead, but the pipeline's steps are still to be told, after this long.
+    Dying(Duration),
     Dead,
+    /// Dead, and out of its lane.
+    Released,
     /// Stands in no lane.
     Unhandled,
 }
@@ -40,15 +48,16 @@ impl Fate {
     fn state(&self) -> &'static str {
         match self {
             Self::Waiting { .. } => "waiting",
-            Self::Dead => "dead",
+            Self::Dying(_) => "dying",
+            Self::Dead | Self::Released => "dead",
             Self::Unhandled => "unhandled",
         }
     }
 
     fn due_in(&self) -> Option<f64> {
         match self {
-            Self::Waiting { delay, .. } => Some(delay.as_secs_f64()),
-            Self::Dead | Self::Unhandled => None,
+            Self::Waiting { delay, .. } | Self::Dying(delay) => Some(delay.as_secs_f64()),
+            Self::Dead | Self::Released | Self::Unhandled => None,
         }
     }
 
@@ -56,8 +65,12 @@ impl Fate {
         if let Self::Waiting { needs, .. } = self { needs } else { "" }
     }
 
+    pub(crate) fn holds_key(&self) -> bool {
+        !matches!(self, Self::Released | Self::Unhandled)
+    }
+
     fn lane(&self, message: &Message) -> Option<Uuid> {
-        (*self != Self::Unhandled).then_some(message.lane.0)
+        self.holds_key().then_some(message.lane.0)
     }
 }
 
@@ -92,6 +105,8 @@ pub(crate) struct Head {
     pub attempts: i32,
     pub failures: i32,
     pub solo_runs: i32,
+    /// Why it is dying, if it is.
+    pub dying_of: Option<String>,
     dead: bool,
 }
 
@@ -174,6 +189,22 @@ impl Tx<'_> {
     pub(crate) async fn held_lanes(&mut self, queue: QueueId) -> sqlx::Result<Vec<Lane>> {
         let query = self.query("SELECT lane FROM omnibox.holds WHERE queue = $1").bind(queue.0);
         query.all(|row| row.get(0).map(Lane)).await
+    }
+
+    /// This transaction's id, and those of these lanes that are held.
+    pub(crate) async fn held_among(
+        &mut self,
+        queue: QueueId,
+        lanes: impl Iterator<Item = Lane>,
+    ) -> sqlx::Result<(Xid, HashSet<Lane>)> {
+        let query = self.query(
+            "SELECT {xid}, NULL UNION ALL
+             SELECT 0, lane FROM omnibox.holds WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$2})",
+        );
+        let rows = query.bind(queue.0).column(lanes.map(|lane| lane.0));
+        let rows: Vec<(i64, Option<Uuid>)> = rows.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let xid = Xid(rows.iter().map(|(xid, _)| *xid).max().unwrap_or_default());
+        Ok((xid, rows.into_iter().filter_map(|(_, lane)| lane.map(Lane)).collect()))
     }
 
     /// For each route that some head needs, how long until one is due. Costs one index probe per route.
@@ -322,10 +353,30 @@ impl Tx<'_> {
             .bind(standing.error.as_deref())
             .count()
             .await?;
-        if kept == 0 || standing.fate == Fate::Unhandled {
+        if kept == 0 || !standing.fate.holds_key() {
             return self.advance(queue, claim).await;
         }
         self.release(queue, claim, &standing.fate).await.map(|()| None)
+    }
+
+    /// Writes, ahead of a call that must not be repeated, what is to stand if nothing is written after it.
+    /// Returns whether the call may be made.
+    pub(crate) async fn spend(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+        standing: &Standing,
+    ) -> sqlx::Result<bool> {
+        let spend = concat!(
+            "UPDATE omnibox.messages SET lane = $5, state = $6, attempts = $7, error = $8
+             WHERE state = 'waiting' AND id IN (SELECT id",
+            own_head!(),
+            ") RETURNING 1"
+        );
+        let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(&head.message));
+        let query = query.bind(standing.fate.state()).bind(standing.attempts).bind(standing.error.as_deref());
+        Ok(query.count().await? > 0)
     }
 
     pub(crate) async fn set_solo_runs(&mut self, head: &Head, runs: i32) -> sqlx::Result<()> {
@@ -352,7 +403,9 @@ impl Tx<'_> {
         // With `lane = $2` the planner may walk the primary key instead, through every other lane.
         let head = self
             .query(select_message!(
-                "id, attempts, failures, solo_runs, state = 'dead' FROM omnibox.messages
+                "id, attempts, failures, solo_runs, state = 'dead',
+                    CASE WHEN state = 'dying' THEN coalesce(error, '') END
+                 FROM omnibox.messages
                  WHERE queue = $1 AND lane BETWEEN $2 AND $2 ORDER BY lane, id LIMIT 1"
             ))
             .bind(queue.0)
@@ -365,6 +418,7 @@ impl Tx<'_> {
                     failures: row.get(9)?,
                     solo_runs: row.get(10)?,
                     dead: row.get(11)?,
+                    dying_of: row.get(12)?,
                 })
             })
             .await?;

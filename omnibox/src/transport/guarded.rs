@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument as _;
 
 use super::{Broker, Nature, Publisher, Reports, Sink};
-use crate::{HandlerError, HandlerResult, Record, Result, dispatch::panic_message};
+use crate::{HandlerError, HandlerResult, Record, Result, pipeline::panic_message};
 
 pub(crate) const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const PUBLISH_CONCURRENCY: usize = 64;

@@ -11,7 +11,7 @@ use crate::support::{Broker, Fault, Running, Step, eventually, keyed, step};
 async fn a_dead_message_holds_its_key_until_it_is_retried() {
     let (world, fault) = (World::on(Broker::new(), 1).await, Fault::default());
     let broken = fault.clone();
-    let handlers = world.handlers(move |event| Ok(if **event == step("a", 2) { broken.check()? }));
+    let handlers = world.handlers(move |event| if **event == step("a", 2) { Ok(broken.check()?) } else { Ok(()) });
     world.produce((1..=3).flat_map(|n| [step("a", n), step("b", n)])).await;
     let service = world.consume(handlers).await;
     eventually!(world.states().await == [Dead, Waiting]);

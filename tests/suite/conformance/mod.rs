@@ -9,6 +9,7 @@ macro_rules! suite {
             type World = crate::support::World<Db>;
 
             mod atomic;
+            mod batches;
             mod capture;
             mod delays;
             mod deploys;
@@ -19,10 +20,12 @@ macro_rules! suite {
             mod metadata;
             mod order;
             mod outages;
+            mod policies;
             mod pruning;
             mod publishers;
             mod setup;
             mod shutdown;
+            mod steps;
             mod strays;
             mod transports;
         }

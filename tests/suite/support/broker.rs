@@ -79,6 +79,10 @@ impl Broker {
             .set("bootstrap.servers", &servers)
             .set("partitioner", "murmur2_random")
             .set("enable.idempotence", "true");
+        if mock.is_none() {
+            // Tansu 0.6 skips the rest of a batch when a fetch starts inside it.
+            config.set("batch.num.messages", "1");
+        }
         Self { mock, servers, prefix, producer: config.create().unwrap() }
     }
 

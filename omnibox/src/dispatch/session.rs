@@ -1,0 +1,100 @@
+//! Runs messages in their handlers' transactions, one after another on one connection.
+
+use std::time::Instant;
+
+use super::{
+    Dispatcher,
+    attempt::{Failed, commit_failure},
+    job::Job,
+    plan::{Plan, Rules},
+    settle::Verdict,
+    worker::TURN,
+};
+use crate::{
+    Result,
+    store::{Access, Head, Seen, Tx, Xid},
+};
+
+/// How a run of transactions on one connection ended.
+pub(super) enum Session {
+    /// All committed. The next job, if any, needs something else.
+    Committed(Option<Job>),
+    Unsettled(Verdict),
+    Failed(Failed),
+}
+
+impl Dispatcher {
+    /// Runs this job, and those that are ready after it, in one transaction each. `job` and `rules` are left
+    /// as those of the last.
+    pub(super) async fn in_transactions(&self, job: &mut Job, rules: &mut Rules) -> Result<Session> {
+        let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
+        let mut tx = connection.begin().await?;
+        let began = Instant::now();
+        let session = loop {
+            if !rules.at_most_once && (self.context.stop.is_cancelled() || job.is_withdrawn()) {
+                // It waited for the connection, and is not wanted any more.
+                break Session::Committed(self.abandon(job));
+            }
+            let head = match self.open(&mut tx, job).await? {
+                Seen::New(xid) => match self.handle(&mut tx, job, rules, xid).await {
+                    Ok(head) => head,
+                    Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
+                    Err(failed) => break Session::Failed(failed),
+                },
+                Seen::KeyHeld => break Session::Unsettled(Verdict::Behind),
+                Seen::Before if matches!(job, Job::Stored(_)) => break Session::Unsettled(Verdict::NotOurs),
+                Seen::Before => {
+                    // Nothing was written, so the transaction can serve the next message.
+                    self.context.stats.counts().duplicates.add(1);
+                    None
+                }
+            };
+            let stay = !job.is_suspect() && began.elapsed() < TURN;
+            let Some(next) = self.finish(job, head) else { break Session::Committed(None) };
+            match self.rules_to_follow(&next, rules).filter(|_| stay) {
+                Some(next_rules) => (*job, *rules) = (next, next_rules),
+                None => break Session::Committed(Some(next)),
+            }
+        };
+        // What is open now is empty, or is to be undone. If this fails the connection is closed, which does that too.
+        let broken = tx.rollback().await.is_err();
+        Ok(match session {
+            Session::Failed(failed) => Session::Failed(Failed { cut_short: broken, ..failed }),
+            session => session,
+        })
+    }
+
+    /// The rules of a job that can use the transaction that is open, with nothing written first.
+    fn rules_to_follow(&self, job: &Job, last: &Rules) -> Option<Rules> {
+        let Plan::Call(rules) = (!job.is_suspect()).then(|| self.plan(job))? else { return None };
+        (rules.transaction && !rules.at_most_once && rules.timeout == last.timeout).then_some(rules)
+    }
+
+    /// Makes the message this transaction's own.
+    async fn open(&self, tx: &mut Tx<'_>, job: &Job) -> sqlx::Result<Seen<Xid>> {
+        match job {
+            Job::Arrived(arrival) => tx.mark(self.queue, arrival.stream, &arrival.message).await,
+            Job::Stored(stored) => {
+                Ok(tx.take(self.queue, stored.claim, &stored.head).await?.map_or(Seen::Before, Seen::New))
+            }
+        }
+    }
+
+    /// Runs the handler and commits. Returns the next head of a stored message's lane.
+    async fn handle(
+        &self,
+        tx: &mut Tx<'_>,
+        job: &Job,
+        rules: &Rules,
+        xid: Xid,
+    ) -> Result<Option<Head>, Failed> {
+        self.call((job.message(), &[]), job.history().0, rules, Some(tx.for_handler())).await?;
+        let head = match job {
+            Job::Arrived(_) => None,
+            Job::Stored(stored) => tx.advance(self.queue, stored.claim).await.map_err(commit_failure)?,
+        };
+        tx.commit_and_chain(xid).await.map_err(commit_failure)?;
+        self.succeeded(1);
+        Ok(head)
+    }
+}

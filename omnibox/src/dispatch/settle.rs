@@ -1,0 +1,102 @@
+//! Writes what has become of a message, once no handler is running on it.
+
+use super::{
+    Dispatcher, Patience,
+    job::{Arrival, Stored},
+};
+use crate::{
+    Outcome, Result,
+    store::{Fate, Head, Standing, is_statement_timeout, transact},
+};
+
+pub(super) enum Verdict {
+    /// A handler has had it, and it needs only its mark.
+    Finished(Outcome),
+    /// No handler is to have it.
+    Ignored,
+    /// Another transaction has dealt with it.
+    NotOurs,
+    /// An arrival that is to wait its turn in the database.
+    Behind,
+    Keep(Standing),
+    /// Its lane goes back in line.
+    Yield,
+}
+
+impl Dispatcher {
+    pub(super) async fn settle_arrival(&self, arrival: &Arrival, verdict: &Verdict) -> Result<()> {
+        if let Verdict::Finished(_) | Verdict::Keep(_) = verdict {
+            let (store, message) = (&self.context.store, &*arrival.message);
+            let write = || async move {
+                transact!(store, Worker, |tx| {
+                    // Only what this transaction marks is stored: in a rebalance another replica may have succeeded.
+                    let ours = tx.mark_all(&[(arrival.stream, message)]).await? == [true];
+                    if let (true, Verdict::Keep(standing)) = (ours, verdict) {
+                        tx.enqueue(self.queue, &[(message, standing)]).await?;
+                    }
+                    ours
+                })
+            };
+            let ours = self.persist(verdict, write).await?;
+            if let Verdict::Keep(_) = verdict {
+                self.context.stats.counts().duplicates.add((!ours).into());
+                self.wake();
+            }
+        }
+        self.context.stats.counts().duplicates.add(matches!(verdict, Verdict::NotOurs).into());
+        self.count(verdict);
+        Ok(())
+    }
+
+    /// Returns the lane's next head.
+    pub(super) async fn settle_stored(&self, stored: &Stored, verdict: &Verdict) -> Result<Option<Head>> {
+        let (queue, claim, head) = (self.queue, stored.claim, &stored.head);
+        let write = || async move {
+            transact!(self.context.store, Worker, |tx| match verdict {
+                Verdict::Finished(_) | Verdict::Ignored => {
+                    tx.take(queue, claim, head).await?;
+                    tx.advance(queue, claim).await?
+                }
+                Verdict::NotOurs => {
+                    tx.set_solo_runs(head, 0).await?;
+                    tx.advance(queue, claim).await?
+                }
+                Verdict::Keep(standing) => tx.keep(queue, claim, head, standing).await?,
+                Verdict::Yield | Verdict::Behind => {
+                    let fate = self.refine(&head.message, Fate::needing(""));
+                    tx.release(queue, claim, &fate).await.map(|()| None)?
+                }
+            })
+        };
+        let next = self.persist(verdict, write).await?;
+        self.count(verdict);
+        Ok(next)
+    }
+
+    /// A handler that has finished is not run again for want of its mark. One that has failed is, since that
+    /// may have been the outage's doing, unless all that is in the way is the lock of its own abandoned statement.
+    async fn persist<T, F>(&self, verdict: &Verdict, write: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut patience = Patience::new();
+        loop {
+            match write().await {
+                Err(error)
+                    if (matches!(verdict, Verdict::Finished(_)) || is_statement_timeout(&error))
+                        && patience.wait("record an outcome", &error, &self.context.stop).await => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn count(&self, verdict: &Verdict) {
+        let counts = self.context.stats.counts();
+        match verdict {
+            Verdict::Finished(Outcome::Done) => self.succeeded(1),
+            Verdict::Finished(Outcome::Stale) => counts.stale.add(1),
+            Verdict::Finished(_) | Verdict::Ignored => counts.skipped.add(1),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! How one handler's messages are run, where that differs from its group.
+
+use std::time::Duration;
+
+use crate::Retry;
+
+/// Settings of one handler. What is not set here is the [`Group`](crate::Group)'s.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use omnibox::{Event, HandlerPolicy, HandlerResult, Retry, event_handler};
+/// # omnibox::handlers!(database = sqlx::Postgres);
+/// const BEST_EFFORT: HandlerPolicy =
+///     HandlerPolicy::new().retry(Retry::attempts(3)).timeout(Duration::from_secs(2)).release_key();
+///
+/// #[event_handler(topic = "views", event_type = any, version = any, policy = BEST_EFFORT)]
+/// async fn count(view: Event<serde_json::Value>) -> HandlerResult {
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct HandlerPolicy {
+    pub(crate) retry: Option<Retry>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) release_key: bool,
+    pub(crate) at_most_once: bool,
+    pub(crate) batch_size: usize,
+}
+
+impl HandlerPolicy {
+    /// The group's settings, unchanged.
+    pub const fn new() -> Self {
+        Self { retry: None, timeout: None, release_key: false, at_most_once: false, batch_size: 1000 }
+    }
+
+    /// How often a failing message is tried, and how far apart.
+    pub const fn retry(self, retry: Retry) -> Self {
+        Self { retry: Some(retry), ..self }
+    }
+
+    /// How long one call may take.
+    pub const fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Lets a key move on past a dead message. That gives up the key's order: if the message is retried, it
+    /// joins the tail.
+    pub const fn release_key(self) -> Self {
+        Self { release_key: true, ..self }
+    }
+
+    /// Never calls the handler twice for one message, for effects that are worse repeated than missed.
+    ///
+    /// The message is stored as dead before the call, and removed after a success. So any failure, and a crash
+    /// during the call, leave it dead for a person to judge.
+    pub const fn at_most_once(self) -> Self {
+        Self { at_most_once: true, ..self }
+    }
+
+    /// The most events that a handler of `Vec<Event<T>>` is given at once. The default is 1,000.
+    pub const fn batch_size(self, events: usize) -> Self {
+        Self { batch_size: events, ..self }
+    }
+
+    /// Each as the rest of a sentence about whatever has this policy.
+    pub(crate) fn mistakes(self) -> impl Iterator<Item = &'static str> {
+        let timeouts = Duration::from_millis(1)..=Duration::from_hours(24);
+        let timeout = self.timeout.filter(|timeout| !timeouts.contains(timeout));
+        [
+            timeout.map(|_| "needs a timeout from a millisecond to a day"),
+            self.retry.and_then(|retry| retry.mistake()),
+            (!(1..=10_000).contains(&self.batch_size)).then_some("needs a batch size from 1 to 10,000"),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}
+
+impl Default for HandlerPolicy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
