@@ -71,6 +71,9 @@ impl Run {
         let remote = || self.inboxes.iter().filter(|inbox| !inbox.is_local());
         let (mut progress, mut moved_at) = (None, began);
         loop {
+            if !self.relays.is_empty() {
+                self.context.store.promote_due().await?;
+            }
             // Before the snapshot: what these finish is in it, and what comes later shows as progress.
             let arriving = remote().any(|inbox| inbox.has_arrivals());
             let (positions, ready) = self.backlog().await?;

@@ -130,3 +130,18 @@ async fn a_cycle_ends_while_the_broker_is_down_and_other_relays_finish() {
     let cycle = service.run_once().await.unwrap();
     assert_eq!((cycle.relayed, cycle.complete), (1, false));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn delayed_events_come_once_they_are_due_in_a_cycle_and_in_a_run() {
+    let world = World::new().await;
+    let mut service = applying(&world, "g").build().await.unwrap();
+    let delayed = |n, delay| Draft::new(&step("a", n)).unwrap().delay(delay);
+    world.publish([delayed(1, Duration::from_hours(1))]).await;
+    assert_eq!(service.run_once().await.unwrap().handled, 0);
+    world.execute("UPDATE omnibox.delayed SET due_at = '2000-01-01T00:00:00.000+00:00'").await;
+    assert_eq!(service.run_once().await.unwrap().handled, 1);
+
+    let _running = Running::start(applying(&world, "g")).await;
+    world.publish([delayed(2, Duration::from_millis(200))]).await;
+    eventually!(world.count("effects").await == 2);
+}
