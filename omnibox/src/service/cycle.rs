@@ -19,6 +19,8 @@ pub struct Cycle {
     pub duplicates: u64,
     /// Messages that were skipped.
     pub skipped: u64,
+    /// Messages that their handler found stale.
+    pub stale: u64,
     /// Failures of handlers, and of sends that were retried from storage.
     pub failures: u64,
     /// Nothing that was ready is left. It is `false` if the cycle ran out of patience or of time.
@@ -32,6 +34,7 @@ impl Cycle {
             handled: stats.handled() - self.handled,
             duplicates: stats.duplicates() - self.duplicates,
             skipped: stats.skipped() - self.skipped,
+            stale: stats.stale() - self.stale,
             failures: stats.failures() - self.failures,
             complete: false,
         }
