@@ -19,6 +19,8 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report
     // One commit at a time needs fewer messages to run as long.
     let few = &orders[..orders.len() / 4];
 
+    let many = &workload.orders(orders.len() as u64 * 12);
+
     let empty =
         &server.template(&[effects::TABLE, textbook::TABLE, pgbench::TABLE], async |_| Ok(())).await?;
     let stored =
@@ -42,10 +44,16 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report
     let drained = contest.enter("omnibox, stored messages", || {
         checked(stored, orders, async |db, all| ours::drain(db, all, partitions).await)
     });
+    let batches = contest.enter("omnibox, batches", || {
+        checked(empty, many, async |db, all| ours::live(db, all, partitions, ours::InBatches::handlers()).await)
+    });
+    let local = contest.enter("omnibox, local transport", || checked(empty, orders, ours::local));
     contest.compare(live, pgbench, Some(0.6));
     contest.compare(live, textbook, None);
     contest.compare(without, live, None);
     contest.compare(drained, live, None);
+    contest.compare(batches, live, None);
+    contest.compare(local, live, None);
     contest.run(options.repeats).await
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use omnibox::{Event, HandlerResult, Handlers, Kafka, Omnibox, State, Stats, event_handler};
+use omnibox::{Event, HandlerResult, Handlers, Kafka, Omnibox, Outbox, State, Stats, Transport, event_handler};
 use sqlx::{PgPool, PgTransaction, Postgres};
 
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 
 omnibox::handlers!(name = pub(super) InTransaction, state = PgPool, database = Postgres);
 omnibox::handlers!(name = pub(super) OnPool, state = PgPool, database = Postgres);
+omnibox::handlers!(name = pub(super) InBatches, state = PgPool, database = Postgres);
 omnibox::handlers!(name = OtherVersion, state = PgPool, database = Postgres);
 
 #[event_handler(set = InTransaction, topic = "orders", event_type = "order.placed", version = 1)]
@@ -25,6 +26,13 @@ async fn in_transaction(order: Event<Order>, tx: &mut PgTransaction<'_>) -> Hand
 #[event_handler(set = OnPool, topic = "orders", event_type = "order.placed", version = 1)]
 async fn on_pool(order: Event<Order>, State(pool): State<PgPool>) -> HandlerResult {
     Ok(effects::insert(&pool, &order).await?)
+}
+
+#[event_handler(set = InBatches, topic = "orders", event_type = "order.placed", version = 1)]
+async fn in_batches(orders: Vec<Event<Order>>, tx: &mut PgTransaction<'_>) -> HandlerResult {
+    let (numbers, keys): (Vec<_>, Vec<_>) = orders.iter().map(|order| (order.number, order.payload().key.as_str())).unzip();
+    let insert = sqlx::query("INSERT INTO effects (number, key) SELECT * FROM unnest($1, $2)");
+    Ok(insert.bind(numbers).bind(keys).execute(&mut **tx).await.map(drop)?)
 }
 
 #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema, omnibox::EventSchema)]
@@ -52,6 +60,16 @@ pub(super) async fn live(
         Span::whole(orders.len() as u64),
     )
     .await
+}
+
+/// Handles events from the service's own log.
+pub(super) async fn local(database: &Database, orders: &[Order]) -> Result<Rate> {
+    let mut tx = database.pool.begin().await?;
+    Outbox::new().publish_all(&mut tx, orders).await?;
+    tx.commit().await?;
+    let builder = Omnibox::builder(database.pool.clone(), Transport::local());
+    let service = builder.consume("bench", InTransaction::handlers(), database.pool.clone()).build().await?;
+    time_service(service, Stats::handled, Span::whole(orders.len() as u64)).await
 }
 
 /// Has the messages stored as waiting, by a service that does not know their version.
