@@ -18,7 +18,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 250_000, value_parser = count())]
     pub events: u64,
     /// Events in the backlog that has one key.
-    #[arg(long, default_value_t = 1_200, value_parser = count())]
+    #[arg(long, default_value_t = 12_000, value_parser = count())]
     pub hot_events: u64,
     /// Messages that an inbox handles.
     #[arg(long, default_value_t = 10_000, value_parser = count())]

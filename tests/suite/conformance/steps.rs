@@ -73,7 +73,8 @@ async fn an_open_breaker_calls_nothing_and_spends_nothing_until_a_trial_succeeds
     let service = Running::start(world.builder().consume(resting, handlers.clone(), ())).await;
     eventually!(service.stats.failures() > 50);
     service.stop().await;
-    assert_eq!((*calls.lock().unwrap(), world.number("sum(attempts) FROM omnibox.messages").await), (3, 3));
+    assert_eq!(world.number("sum(attempts) FROM omnibox.messages").await, 3);
+    assert_eq!(*calls.lock().unwrap(), 3);
 
     let trying = group().step(CircuitBreaker::new(3, Duration::from_millis(200)));
     let service = Running::start(world.builder().consume(trying, handlers, ())).await;

@@ -13,7 +13,8 @@ type Properties = [(&'static str, &'static str)];
 const PRODUCER: &Properties = &[
     // As Java's and aiokafka's producers, so that a key has one partition whoever sends it.
     ("partitioner", "murmur2_random"),
-    ("linger.ms", "1"),
+    // Batches form anyway while the last is on its way, and a key waits for each of its records.
+    ("linger.ms", "0"),
     // How long a sick topic keeps a relay's cursor back before its events are stored as waiting.
     ("message.timeout.ms", "15000"),
     ("topic.metadata.propagation.max.ms", "3000"),
