@@ -21,8 +21,6 @@ pub struct Cycle {
     pub skipped: u64,
     /// Messages that their handler found stale.
     pub stale: u64,
-    /// Messages that their handler called stale.
-    pub stale: u64,
     /// Failures of handlers, and of sends that were retried from storage.
     pub failures: u64,
     /// Nothing that was ready is left. It is `false` if the cycle ran out of patience or of time.
@@ -36,7 +34,6 @@ impl Cycle {
             handled: stats.handled() - self.handled,
             duplicates: stats.duplicates() - self.duplicates,
             skipped: stats.skipped() - self.skipped,
-            stale: stats.stale() - self.stale,
             stale: stats.stale() - self.stale,
             failures: stats.failures() - self.failures,
             complete: false,
