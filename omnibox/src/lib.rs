@@ -42,6 +42,8 @@ mod service;
 #[cfg(feature = "runtime")]
 mod store;
 #[cfg(feature = "runtime")]
+pub mod testing;
+#[cfg(feature = "runtime")]
 mod transport;
 
 #[cfg(feature = "runtime")]
@@ -66,6 +68,7 @@ mod manual {
         Pipeline: "docs/pipeline.md",
         Publishing: "docs/publishing.md",
         Running: "docs/running.md",
+        Testing: "docs/testing.md",
         Transports: "docs/transports.md",
         Versioning: "docs/versioning.md",
     }

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod evolution;
+mod kit;
 mod postgres;
 mod programs;
 mod support;

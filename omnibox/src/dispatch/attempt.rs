@@ -31,7 +31,10 @@ impl Dispatcher {
         let call = Call { message: message.clone(), others, group, attempt, tx, outbox };
         let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
         let records = std::iter::once(message).chain(others).map(|message| &message.record);
-        let handler = self.target.call(rules.route, call);
+        let handler = match self.watcher.get().and_then(|watcher| watcher.obstacle()) {
+            Some(error) => Box::pin(std::future::ready(Err(error))),
+            None => self.target.call(rules.route, call),
+        };
         let (result, cut_short) = if self.policy.pipeline.is_empty() || self.policy.role == Role::Relay {
             // A relay has its steps in its transport, where first sends pass them too.
             guarded("the handler", rules.timeout, handler).await
@@ -39,6 +42,9 @@ impl Dispatcher {
             let work = Work { queue: group, name, records: records.collect() };
             self.policy.pipeline.handle(&work, rules.timeout, handler).await
         };
+        if let Some(watcher) = self.watcher.get() {
+            watcher.called(std::iter::once(message).chain(others).cloned().collect(), result.is_ok()).await;
+        }
         result.map_err(|error| Failed { error, cut_short })
     }
 
@@ -73,6 +79,7 @@ impl Dispatcher {
         failed: Failed,
     ) -> Result<Verdict> {
         let mut error = self.blame(failed).await?;
+        self.watcher.get().inspect(|watcher| watcher.failed(message, &error));
         let (topic, id, text) = (&*message.record.topic, storable(&message.id), storable(&error.to_string()));
         match error.outcome() {
             outcome @ (Outcome::Skipped | Outcome::Stale) => {
@@ -80,7 +87,8 @@ impl Dispatcher {
                 return Ok(Verdict::Finished(outcome));
             }
             _ if rules.at_most_once => error = HandlerError::permanent(error),
-            Outcome::Transient => self.board.failed_transiently(message),
+            // Probes are a second apart, which no test should wait for.
+            Outcome::Transient if self.watcher.get().is_none() => self.board.failed_transiently(message),
             _ => {}
         }
         let mut standing = rules.retry.after(history, &error);
@@ -93,7 +101,7 @@ impl Dispatcher {
             }
             _ => tracing::warn!(topic, id, attempts, error = text, "a message failed, and will be retried"),
         }
-        standing.fate = self.refine(message, standing.fate);
+        standing.fate = self.refine(message, self.timed(message, standing.fate));
         Ok(Verdict::Keep(standing))
     }
 }

@@ -35,7 +35,7 @@ impl Dispatcher {
     }
 
     /// Returns how long there is no need to look again.
-    async fn claim_once(&self) -> Result<Duration> {
+    pub(super) async fn claim_once(&self) -> Result<Duration> {
         let Self { context, queue, .. } = self;
         let room = || self.policy.concurrency.saturating_sub(self.claims.lock().len());
         if room() == 0 {
@@ -89,7 +89,7 @@ impl Dispatcher {
     }
 
     /// Lets another replica have our lanes at once, and with no suspicion on them.
-    pub(super) async fn release_claims(&self) {
+    pub(crate) async fn release_claims(&self) {
         for claim in self.held_claims() {
             let now = Fate::needing("");
             if let Err(error) =

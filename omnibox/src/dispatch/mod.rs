@@ -12,12 +12,13 @@ mod retry;
 mod session;
 mod settle;
 mod stats;
+mod stepwise;
 mod unknown;
 mod worker;
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 pub use retry::Retry;
 pub(crate) use retry::{Patience, describe};
 pub use stats::Stats;
+pub(crate) use stepwise::Watcher;
 use tokio::{
     sync::{Notify, RwLock},
     task::JoinSet,
@@ -119,6 +121,8 @@ pub(crate) struct Dispatcher {
     registered: Registered,
     /// Why the last message was stored without a call.
     last_reason: Mutex<Option<String>>,
+    /// Set only by the test kit.
+    watcher: OnceLock<Arc<dyn Watcher>>,
 }
 
 impl Dispatcher {
@@ -138,6 +142,7 @@ impl Dispatcher {
             look_again: Notify::new(),
             registered: Registered::default(),
             last_reason: Mutex::default(),
+            watcher: OnceLock::new(),
         })
     }
 

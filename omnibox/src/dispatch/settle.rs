@@ -43,6 +43,9 @@ impl Dispatcher {
                 self.wake();
             }
         }
+        if let (Verdict::Ignored, Some(watcher)) = (verdict, self.watcher.get()) {
+            watcher.ignored(&arrival.message);
+        }
         self.context.stats.counts().duplicates.add(matches!(verdict, Verdict::NotOurs).into());
         self.count(verdict);
         Ok(())

@@ -57,7 +57,7 @@ impl Dispatcher {
     }
 
     /// On an error, `job` is the one that has not finished.
-    async fn run_job(&self, job: &mut Job) -> Result<Option<Job>> {
+    pub(super) async fn run_job(&self, job: &mut Job) -> Result<Option<Job>> {
         let verdict = match self.plan(job) {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
@@ -115,7 +115,8 @@ impl Dispatcher {
                     error = storable(&error.to_string()),
                     "a step did not take a dead message; will try again"
                 );
-                (Fate::Dying(self.policy.retry.patient_delay(failures)), failures.saturating_add(1))
+                let fate = Fate::Dying(self.policy.retry.patient_delay(failures));
+                (self.timed(message, fate), failures.saturating_add(1))
             }
         };
         Verdict::Keep(Standing::untried((attempts, failures), fate, reason))

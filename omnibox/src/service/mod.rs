@@ -3,6 +3,7 @@
 mod admin;
 mod builder;
 mod cycle;
+mod parts;
 
 use std::{fmt, sync::Arc, time::Duration};
 

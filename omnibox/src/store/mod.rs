@@ -17,6 +17,7 @@ mod prune;
 mod query;
 mod queues;
 mod schema;
+mod testing;
 mod waiting;
 
 use std::{sync::Arc, time::Instant};
