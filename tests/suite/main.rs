@@ -3,6 +3,7 @@
 mod conformance;
 mod evolution;
 mod kit;
+mod kafka;
 mod postgres;
 mod programs;
 mod support;

@@ -57,6 +57,7 @@ impl Dispatcher {
             let claimed =
                 transact!(context.store, Write, |tx| tx.claim(*queue, &needs, limit, context.lease).await?)?;
             for (claim, head, lapsed) in claimed {
+                let head = self.admit(claim, head);
                 let mut claims = self.claims.lock();
                 claims.insert(claim, needs.clone());
                 let holder_died = lapsed.is_some_and(|lapsed| !claims.contains_key(&lapsed));

@@ -39,10 +39,10 @@ use self::{board::Board, unknown::Registered};
 use crate::{
     Error, HandlerResult, Outbox, Result,
     handler::Call,
-    message::Kind,
+    message::{Hooks, Kind},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
-    store::{Claim, QueueId, Role, Store},
+    store::{Claim, Head, QueueId, Role, Store},
 };
 
 /// What all the relays and groups of one service share.
@@ -106,6 +106,7 @@ pub(crate) struct Intake {
     pub land_first: bool,
     /// If there are any, messages from other sources are skipped.
     pub sources: HashSet<String>,
+    pub hooks: Hooks,
 }
 
 pub(crate) struct Dispatcher {
@@ -147,8 +148,16 @@ impl Dispatcher {
     }
 
     /// Queues a message from the broker behind the others of its key.
-    pub(crate) fn submit(&self, arrival: Arrival) {
+    pub(crate) fn submit(&self, mut arrival: Arrival) {
+        self.policy.intake.hooks.apply(&mut arrival.message);
         self.board.submit(arrival);
+    }
+
+    /// Reads a stored message as it would be read on arrival. Its lane stays, whatever its id is now.
+    fn admit(&self, claim: Claim, mut head: Head) -> Head {
+        self.policy.intake.hooks.apply(&mut head.message);
+        Arc::make_mut(&mut head.message).lane = claim.lane;
+        head
     }
 
     /// Lets go of queued messages whose partition has been taken away.

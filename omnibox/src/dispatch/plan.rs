@@ -24,6 +24,8 @@ pub(super) enum Plan {
     Land,
     /// Tell the pipeline's steps that it is dead of this.
     Bury(String),
+    /// Its envelope is broken, or a hook failed on it, for this reason.
+    Unreadable(String),
     NoHandler(Resolution),
     Settle(Verdict),
 }
@@ -73,6 +75,9 @@ impl Dispatcher {
     }
 
     pub(super) fn plan_message(&self, message: &Message) -> Plan {
+        if let Some(reason) = message.fault() {
+            return Plan::Unreadable(super::retry::storable(reason));
+        }
         let (kind, source, allowed) = (message.kind(), message.header("source"), &self.policy.intake.sources);
         // A tombstone seldom says where it is from, and must still delete its key.
         let foreign = source.map_or(kind != Kind::Tombstone, |source| !allowed.contains(source));

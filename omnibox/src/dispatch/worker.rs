@@ -63,6 +63,11 @@ impl Dispatcher {
             Plan::Land => Verdict::Behind,
             Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules)).await),
             Plan::Bury(reason) => self.bury(job, reason).await,
+            Plan::Unreadable(reason) => {
+                // The reason may quote the payload, so it is stored and not logged.
+                tracing::error!(topic = &*job.message().record.topic, "a message is dead: it cannot be read");
+                Verdict::Keep(Standing::untried(job.history(), self.refine(job.message(), Fate::Dead), reason))
+            }
             Plan::NoHandler(resolution) => self.without_handler(job, resolution).await?,
             Plan::Call(rules) if !self.prepare(job, &rules).await? => Verdict::NotOurs,
             Plan::Call(rules) if !rules.transaction => self.without_transaction(job, &rules).await?,
@@ -158,6 +163,7 @@ impl Dispatcher {
                 self.board.finish(Some(arrival.message.lane), None)
             }
             (&Job::Stored(Stored { claim, claimed_at, .. }), Some(head)) => {
+                let head = self.admit(claim, head);
                 let (spent, suspect) = (claimed_at.elapsed() > CLAIM_TURN, false);
                 self.board.finish(None, Some(Stored { claim, head, claimed_at, spent, suspect }))
             }

@@ -1,9 +1,9 @@
 //! A consumer group's settings.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Retry, Step,
+    HandlerResult, Incoming, Retry, Step,
     dispatch::{Intake, Policy},
     pipeline::Pipeline,
     store::Role,
@@ -68,6 +68,18 @@ impl Group {
         self
     }
 
+    /// Adds a hook that supplies the id, type, version or payload of another producer's records.
+    ///
+    /// It runs on each record as it arrives, and again each time that a stored one is taken up, so it must be quick
+    /// and give the same answer. If it fails or panics, the message is dead.
+    pub fn read_with(
+        mut self,
+        hook: impl Fn(&mut Incoming<'_>) -> HandlerResult + Send + Sync + 'static,
+    ) -> Self {
+        self.0.intake.hooks.push(Arc::new(hook));
+        self
+    }
+
     /// Runs a step around every call of a handler, inside the steps that were added before.
     pub fn step(mut self, step: impl Step) -> Self {
         self.0.pipeline.push(step);
@@ -77,6 +89,12 @@ impl Group {
 
 impl From<&str> for Group {
     fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&String> for Group {
+    fn from(name: &String) -> Self {
         Self::new(name)
     }
 }

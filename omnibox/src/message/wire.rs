@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::{
     Lane, Origin, Record,
     envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION},
+    formats::{Contents, without_byte_order_mark},
     identity,
 };
 use crate::schema::names;
@@ -32,6 +33,7 @@ pub(crate) enum Registration {
 }
 
 /// A record, and the identity read from it. Reading never fails: any record can be stored.
+#[derive(Clone)]
 pub(crate) struct Message {
     pub record: Record,
     pub origin: Origin,
@@ -41,35 +43,48 @@ pub(crate) struct Message {
     pub lane: Lane,
     pub event_type: String,
     pub version: Option<u32>,
+    pub(super) contents: Contents,
 }
 
 impl Message {
     pub(crate) fn read(record: Record, origin: Origin) -> Arc<Self> {
-        let header = |name| {
-            let value = record.headers.get_bytes(name)?.trim_ascii();
-            (!value.is_empty()).then_some(value)
-        };
+        let contents = Contents::of(&record);
+        let stated = |name| filled(&record, name).or_else(|| contents.field(name).map(str::as_bytes));
         let place;
-        let id = match header(MESSAGE_ID).or_else(|| header(EVENT_ID)) {
-            Some(id) => id,
-            None => {
+        let (id, scope) = match (id_header(&record), contents.field(EVENT_ID)) {
+            (Some(id), _) => (id, None),
+            (None, Some(id)) => (id.as_bytes(), contents.id_scope.as_deref()),
+            (None, None) => {
                 // The timestamp tells this record from one at the same offset of a recreated topic.
                 let Origin { partition, offset, timestamp } = origin;
                 place = format!("{}:{partition}:{offset}:{}", record.topic, timestamp.unwrap_or(0));
-                place.as_bytes()
+                (place.as_bytes(), None)
             }
         };
-        let mark = identity::mark_of(id);
+        let mark =
+            scope.map_or_else(|| identity::mark_of(id), |scope| identity::digest(&[scope.as_bytes(), id]));
         Arc::new(Self {
             origin,
             id: String::from_utf8_lossy(id).into_owned(),
             mark,
             lane: Lane::of(&record.topic, record.key.as_deref(), mark),
-            event_type: String::from_utf8_lossy(header(EVENT_TYPE).unwrap_or(record.topic.as_bytes()))
+            event_type: String::from_utf8_lossy(stated(EVENT_TYPE).unwrap_or(record.topic.as_bytes()))
                 .into_owned(),
-            version: header(SCHEMA_VERSION).map_or(Some(1), read_version),
+            version: stated(SCHEMA_VERSION).map_or(Some(1), read_version),
+            contents,
             record,
         })
+    }
+
+    pub(super) fn set_id(&mut self, id: &[u8]) {
+        self.id = String::from_utf8_lossy(id).into_owned();
+        self.mark = identity::mark_of(id);
+        self.lane = Lane::of(&self.record.topic, self.record.key.as_deref(), self.mark);
+    }
+
+    /// Why no handler can be given this message. It may quote the payload.
+    pub(crate) fn fault(&self) -> Option<&str> {
+        self.contents.fault.as_deref()
     }
 
     pub(crate) fn kind(&self) -> Kind<'_> {
@@ -81,13 +96,13 @@ impl Message {
 
     /// A header's text, else the same field of the record's envelope.
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.record.headers.get(name)
+        self.record.headers.get(name).or_else(|| self.contents.field(name))
     }
 
     /// The JSON to decode; empty for a tombstone.
     pub(crate) fn payload(&self) -> &[u8] {
-        let value = self.record.value.as_deref().unwrap_or_default();
-        value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value)
+        let payload = self.contents.payload.as_deref().or(self.record.value.as_deref());
+        without_byte_order_mark(payload.unwrap_or_default())
     }
 
     /// When the event says that it happened, else when it was sent.
@@ -101,6 +116,15 @@ impl Message {
         let parts = [group.as_bytes(), self.record.topic.as_bytes(), self.mark.as_bytes()];
         uuid::Builder::from_custom_bytes(identity::digest(&parts).into_bytes()).into_uuid()
     }
+}
+
+/// A header's value, unless it is blank.
+fn filled<'a>(record: &'a Record, name: &str) -> Option<&'a [u8]> {
+    Some(record.headers.get_bytes(name)?.trim_ascii()).filter(|value| !value.is_empty())
+}
+
+fn id_header(record: &Record) -> Option<&[u8]> {
+    filled(record, MESSAGE_ID).or_else(|| filled(record, EVENT_ID))
 }
 
 /// `2`, `v2` and `2.1.0` are all version 2.

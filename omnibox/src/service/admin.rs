@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use sqlx::Pool;
 
 use crate::{
-    Database, DecodeError, Error, Handlers, LostRange, Result, StoredMessage, Transport,
+    Database, DecodeError, Error, Group, Handlers, LostRange, Result, StoredMessage, Transport,
     router::Resolution,
     store::{QueueId, Role, Schema, Store, transact},
 };
@@ -76,19 +76,26 @@ impl Admin {
     }
 
     /// Before a deploy: decodes each of the group's stored messages as these handlers would, and returns those
-    /// that they could not run. It changes nothing, and calls no handler.
+    /// that they could not run. It changes nothing, and calls no handler. If the group has
+    /// [hooks](Group::read_with), give it whole and not by name.
     pub async fn check<S, DB>(
         &self,
-        group: &str,
+        group: impl Into<Group>,
         handlers: &Handlers<S, DB>,
     ) -> Result<Vec<(StoredMessage, Obstacle)>> {
+        let policy = group.into().0;
+        let group = &*policy.name;
         let router = handlers.router(group).map_err(Error::Setup)?;
         let (mut found, mut after) = (Vec::new(), 0);
         loop {
             let page = self.messages(Queue::Group(group), after, PAGE).await?;
             let Some(last) = page.last() else { return Ok(found) };
             after = last.id;
-            found.extend(page.into_iter().filter_map(|stored| {
+            found.extend(page.into_iter().filter_map(|mut stored| {
+                policy.intake.hooks.apply(&mut stored.message);
+                if let Some(why) = stored.message.fault().map(str::to_owned) {
+                    return Some((stored, Obstacle::Unreadable(why)));
+                }
                 let message = &stored.message;
                 let obstacle = match router.resolve_from(
                     &message.record.topic,
@@ -176,4 +183,7 @@ pub enum Obstacle {
     /// It would be dead.
     #[error(transparent)]
     Undecodable(DecodeError),
+    /// It would be dead: its envelope is broken, or a hook failed on it. The reason may quote the payload.
+    #[error("its envelope is broken, or a hook failed on it")]
+    Unreadable(String),
 }

@@ -16,6 +16,8 @@ macro_rules! suite {
             mod effects;
             mod failures;
             mod idempotency;
+            mod formats;
+            mod hooks;
             mod local;
             mod metadata;
             mod order;

@@ -91,6 +91,7 @@ impl Producer {
     fn enqueue(&self, client: &BaseProducer<Reporter>, ticket: usize, record: &Record) -> HandlerResult {
         let topic = self.settings.on_broker(&record.topic);
         names::check_topic(&topic).map_err(HandlerError::permanent)?;
+        let record = self.settings.format.write(record);
         let headers =
             record.headers.iter().fold(OwnedHeaders::new_with_capacity(8), |headers, (name, value)| {
                 headers.insert(Header { key: &String::from_utf8_lossy(name), value })

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use rdkafka::ClientConfig;
 
 use super::client_error;
-use crate::{Error, schema::names};
+use crate::{Error, Format, schema::names};
 
 type Properties = [(&'static str, &'static str)];
 
@@ -61,6 +61,7 @@ pub struct Kafka {
     properties: BTreeMap<String, String>,
     prefix: String,
     topics: BTreeMap<String, String>,
+    pub(super) format: Format,
 }
 
 impl Kafka {
@@ -71,6 +72,7 @@ impl Kafka {
             properties: BTreeMap::new(),
             prefix: String::new(),
             topics: BTreeMap::new(),
+            format: Format::Bare,
         }
     }
 
@@ -89,6 +91,11 @@ impl Kafka {
     pub fn map_topic(mut self, in_code: impl Into<String>, on_broker: impl Into<String>) -> Self {
         self.topics.insert(in_code.into(), on_broker.into());
         self
+    }
+
+    /// Writes events in this format. The default is the bare payload.
+    pub fn format(self, format: Format) -> Self {
+        Self { format, ..self }
     }
 
     pub(super) fn on_broker<'a>(&'a self, topic: &'a str) -> Cow<'a, str> {
@@ -126,7 +133,7 @@ impl Kafka {
     }
 
     pub(super) fn mistakes(&self, consumed: &[String]) -> Vec<String> {
-        let mut mistakes = Vec::new();
+        let mut mistakes = Vec::from_iter(self.format.mistake().map(String::from));
         if self.brokers.trim_matches([' ', ',']).is_empty() {
             mistakes.push("no Kafka brokers are named".into());
         }
@@ -170,6 +177,7 @@ impl fmt::Debug for Kafka {
             .field("properties", &self.properties.keys())
             .field("prefix", &self.prefix)
             .field("topics", &self.topics)
+            .field("format", &self.format)
             .finish()
     }
 }

@@ -1,0 +1,55 @@
+//! The envelopes of omni-box and eventsource. No header announces them, so each is known by its exact members.
+
+use super::{Contents, EVENT_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION, members, text};
+
+const PAYLOAD: &str = "payload";
+const TIMESTAMP: &str = "timestamp";
+
+const NAMES: [&str; 12] = [
+    PAYLOAD,
+    SCHEMA_VERSION,
+    EVENT_TYPE,
+    EVENT_ID,
+    TIMESTAMP,
+    OCCURRED_AT,
+    "aggregate_type",
+    "aggregate_id",
+    "tenant_id",
+    "trace_id",
+    "correlation_id",
+    "causation_id",
+];
+
+/// The members that an envelope must have, and those that it may.
+const SHAPES: [(&[&str], &[&str]); 3] = [
+    // omni-box, versioned
+    (&[PAYLOAD, SCHEMA_VERSION], &[]),
+    // omni-box, envelope
+    (
+        &[PAYLOAD, SCHEMA_VERSION, EVENT_TYPE, "aggregate_type", "aggregate_id", TIMESTAMP],
+        &["trace_id", "correlation_id", "causation_id"],
+    ),
+    // eventsource
+    (&[PAYLOAD, EVENT_ID, "aggregate_type", "aggregate_id", OCCURRED_AT], &["tenant_id"]),
+];
+
+pub(super) fn read(value: &[u8], contents: &mut Contents) -> bool {
+    let Some(found) = members(value, &NAMES) else { return false };
+    let fits = |(required, optional): &(&[&str], &[&str])| {
+        let mut names = NAMES.iter().zip(&found);
+        names.all(|(name, json)| optional.contains(name) || required.contains(name) == json.is_some())
+    };
+    if !SHAPES.iter().any(fits) {
+        return false;
+    }
+    for (name, json) in NAMES.into_iter().zip(found).filter_map(|(name, json)| Some((name, json?))) {
+        match name {
+            PAYLOAD => contents.payload = Some(json.get().into()),
+            TIMESTAMP => contents.add(OCCURRED_AT, text(json)),
+            // A version that is no text must not pass for version 1.
+            SCHEMA_VERSION if json.get() != "null" => contents.add(name, text(json).or(Some("?".into()))),
+            _ => contents.add(name, text(json)),
+        }
+    }
+    true
+}

@@ -1,0 +1,82 @@
+//! A group's own way to read another producer's records.
+
+use omnibox::{Group, HandlerError, HandlerResult, Incoming, MessageState::*, Obstacle};
+
+use super::World;
+use crate::support::{Broker, Raw, Running, eventually, keyed, step};
+
+/// Reads `id,type,version,key,n`.
+fn read_line(record: &mut Incoming<'_>) -> HandlerResult {
+    let line = String::from_utf8(record.payload().into())?;
+    assert_ne!(line, "panic");
+    let [id, event_type, version, key, n] = line.split(',').collect::<Vec<_>>()[..] else {
+        return Err("five fields are needed".into());
+    };
+    record.set_id(id);
+    record.set_event_type(event_type);
+    record.set_version(version.parse()?);
+    record.set_payload(serde_json::to_vec(&step(key, n.parse()?))?);
+    Ok(())
+}
+
+fn line(text: &str) -> Raw {
+    Raw::default().value(text)
+}
+
+async fn consume(world: &World, group: Group, succeeds: bool) -> Running {
+    let handlers = world.handlers(move |_| if succeeds { Ok(()) } else { Err(HandlerError::permanent("no")) });
+    Running::start(world.builder().consume(group, handlers, ())).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hook_supplies_everything_and_its_failures_stop_nothing() {
+    let world = World::on(Broker::new(), 1).await;
+    let lines = ["panic", "short", ",step,1,a,9", "9,step,0,a,9", "1,step,1,a,1", "1,step,1,a,1", "2,step,2,a,2"];
+    world.broker.produce("steps", lines.map(line)).await;
+    let service = consume(&world, world.settings().read_with(read_line), true).await;
+    eventually!(world.broker.committed("steps", &world.group) == 7);
+    assert_eq!((world.effects().await, service.stats.duplicates()), (keyed([step("a", 1)]), 1));
+
+    let stored = world.stored().await;
+    for (text, state, why) in [
+        (lines[0], Dead, "hook panicked"),
+        (lines[1], Dead, "five fields"),
+        (lines[2], Dead, "an id is not empty"),
+        (lines[3], Dead, "a version is a number"),
+        (lines[6], Waiting, "version 2 of \"step\""),
+    ] {
+        let found = stored.iter().find(|message| message.value() == Some(text.as_bytes())).unwrap();
+        assert!(found.state == state && found.error.as_ref().unwrap().contains(why), "{:?}", found.error);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hook_applies_to_checks_and_to_every_message_that_is_drained() {
+    let world = World::new().await;
+    let group = world.settings().read_with(read_line);
+    let keyed_line = |text| Raw { key: Some("a".into()), ..line(text) };
+    world.broker.produce("steps", ["1,step,1,a,1", "2,step,1,a,2", "short"].map(keyed_line)).await;
+    let service = consume(&world, group.clone(), false).await;
+    eventually!(world.stored().await.len() == 3);
+    service.stop().await;
+
+    let found = world.admin.check(group.clone(), &world.handlers(|_| Ok(()))).await.unwrap();
+    assert!(matches!(&found[..], [(_, Obstacle::Unreadable(why))] if why.contains("five fields")), "{found:?}");
+    let _service = consume(&world, group, true).await;
+    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    eventually!(world.count("effects").await == 2 && world.states().await == [Dead]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_keyless_message_is_not_stranded_when_a_new_hook_changes_its_id() {
+    let world = World::new().await;
+    world.broker.produce("steps", [line("1,step,1,a,1")]).await;
+    let service = consume(&world, world.settings().read_with(|_| Err("broken".into())), true).await;
+    eventually!(world.states().await == [Dead]);
+    service.stop().await;
+
+    let handlers = world.handlers(|step| if step.attempt() < 3 { Err("again".into()) } else { Ok(()) });
+    let _service = Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
+    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    eventually!(world.count("effects").await == 1 && world.count("omnibox.holds").await == 0);
+}

@@ -1,0 +1,6 @@
+//! What is particular to Kafka, and the same on every store.
+
+mod compression;
+mod writing;
+
+type World = crate::support::World<sqlx::Sqlite>;
