@@ -6,7 +6,7 @@ use clap::{
 };
 
 use crate::{
-    commands::{Migrate, Relay},
+    commands::{Import, Migrate, Relay},
     database::DatabaseArguments,
 };
 
@@ -26,6 +26,9 @@ pub(crate) enum Subcommand {
     Migrate(Migrate),
     /// Carry committed events to Kafka until SIGINT or SIGTERM
     Relay(Relay),
+    /// Take over from another library
+    #[command(subcommand)]
+    Import(Import),
 }
 
 impl Arguments {

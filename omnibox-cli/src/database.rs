@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use omnibox::{Database, Outbox};
+use omnibox::{Database, Outbox, Settings};
 use sqlx::{
     ConnectOptions as _, Connection, Postgres, Sqlite, pool::PoolOptions, postgres::PgConnectOptions,
     sqlite::SqliteConnectOptions,
@@ -19,20 +19,21 @@ pub(crate) struct DatabaseArguments {
     /// postgres://USER:PASSWORD@HOST/NAME or sqlite:PATH
     #[arg(long, global = true, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
     database_url: Option<String>,
-    /// The schema that holds the tables; in SQLite, their prefix
-    #[arg(long, global = true, value_name = "NAME", default_value = "omnibox")]
-    schema: String,
+    /// The schema that holds the tables; in SQLite, their prefix [default: OMNIBOX_SCHEMA, or omnibox]
+    #[arg(long, global = true, value_name = "NAME")]
+    schema: Option<String>,
 }
 
 impl DatabaseArguments {
     pub(crate) async fn run<C: Command>(&self, command: C) -> Result<(), Failure> {
+        let settings = &Settings::from_env()?;
         // Checks the name before a file is created for it.
-        Outbox::in_schema(&self.schema)?;
+        Outbox::in_schema(self.schema(settings))?;
         let url = self.database_url.as_deref().unwrap_or_default();
         match url.split_once(':') {
             Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => {
                 let options = postgres_options(url)?;
-                self.run_on::<Postgres>(postgres_place(&options), options, command).await
+                self.run_on::<Postgres>(postgres_place(&options), options, command, settings).await
             }
             Some(("sqlite", _)) => {
                 let mut options = sqlite_options(url)?;
@@ -40,7 +41,7 @@ impl DatabaseArguments {
                     options = options.create_if_missing(true);
                 }
                 let place = format!("the SQLite file {}", options.get_filename().display());
-                self.run_on::<Sqlite>(place, options, command).await
+                self.run_on::<Sqlite>(place, options, command, settings).await
             }
             _ if url.is_empty() => Err(Failure::NoDatabase),
             _ => Err(Failure::url("it must begin with postgres://, postgresql:// or sqlite:")),
@@ -52,6 +53,7 @@ impl DatabaseArguments {
         place: String,
         options: <DB::Connection as Connection>::Options,
         command: impl Command,
+        settings: &Settings,
     ) -> Result<(), Failure> {
         // A pool would retry a refused connection until its timeout, and then report only that.
         let probe = async { options.connect().await?.close().await };
@@ -59,7 +61,13 @@ impl DatabaseArguments {
             .await
             .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
             .map_err(|cause| Failure::Unreachable { place, cause })?;
-        command.run(PoolOptions::<DB>::new().connect_lazy_with(options), &self.schema).await
+        command
+            .run(PoolOptions::<DB>::new().connect_lazy_with(options), self.schema(settings), settings)
+            .await
+    }
+
+    fn schema<'a>(&'a self, settings: &'a Settings) -> &'a str {
+        self.schema.as_deref().unwrap_or(settings.schema())
     }
 }
 

@@ -19,6 +19,10 @@ Exit codes:
 pub(crate) enum Failure {
     #[error("no database is named: set DATABASE_URL, or pass --database-url")]
     NoDatabase,
+    #[error(
+        "no Kafka brokers are named: set KAFKA_BROKERS or OMNIBOX_KAFKA_BROKERS, or pass --kafka-brokers"
+    )]
+    NoBrokers,
     #[error("the database URL cannot be used")]
     Url(#[source] Box<dyn Error>),
     #[error("cannot connect to {place}")]
@@ -45,7 +49,7 @@ impl Failure {
         texts.dedup_by(|cause, outer| outer.contains(cause.as_str()));
         let _ = writeln!(io::stderr(), "error: {}", texts.join(": "));
         ExitCode::from(match self {
-            Self::NoDatabase | Self::Url(_) | Self::Omnibox(omnibox::Error::Setup(_)) => 2,
+            Self::NoDatabase | Self::NoBrokers | Self::Url(_) | Self::Omnibox(omnibox::Error::Setup(_)) => 2,
             Self::Unreachable { .. } => 3,
             Self::Omnibox(omnibox::Error::NotMigrated { .. }) => 4,
             Self::Signals(_) | Self::Omnibox(_) => 1,

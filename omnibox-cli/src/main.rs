@@ -19,6 +19,7 @@ async fn main() -> ExitCode {
     let result = match subcommand {
         Subcommand::Migrate(migrate) => database.run(migrate).await,
         Subcommand::Relay(relay) => database.run(relay).await,
+        Subcommand::Import(import) => database.run(import).await,
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

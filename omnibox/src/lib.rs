@@ -40,6 +40,8 @@ mod router;
 #[cfg(feature = "runtime")]
 mod service;
 #[cfg(feature = "runtime")]
+mod settings;
+#[cfg(feature = "runtime")]
 mod store;
 #[cfg(feature = "runtime")]
 pub mod testing;
@@ -49,7 +51,7 @@ mod transport;
 #[cfg(feature = "runtime")]
 pub use {
     dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, outbox::*, pipeline::*, relay::*,
-    router::*, service::*, store::*, transport::*,
+    router::*, service::*, settings::*, store::*, transport::*,
 };
 
 /// The manual's code is compiled and run with the other doctests.
@@ -66,6 +68,7 @@ mod manual {
         Readme: "README.md",
         Handlers: "docs/handlers.md",
         Pipeline: "docs/pipeline.md",
+        Kafka: "docs/kafka.md",
         Publishing: "docs/publishing.md",
         Running: "docs/running.md",
         Testing: "docs/testing.md",

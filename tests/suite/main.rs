@@ -2,8 +2,8 @@
 
 mod conformance;
 mod evolution;
-mod kit;
 mod kafka;
+mod kit;
 mod postgres;
 mod programs;
 mod support;

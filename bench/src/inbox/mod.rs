@@ -45,7 +45,9 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report
         checked(stored, orders, async |db, all| ours::drain(db, all, partitions).await)
     });
     let batches = contest.enter("omnibox, batches", || {
-        checked(empty, many, async |db, all| ours::live(db, all, partitions, ours::InBatches::handlers()).await)
+        checked(empty, many, async |db, all| {
+            ours::live(db, all, partitions, ours::InBatches::handlers()).await
+        })
     });
     let local = contest.enter("omnibox, local transport", || checked(empty, orders, ours::local));
     contest.compare(live, pgbench, Some(0.6));

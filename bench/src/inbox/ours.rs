@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use omnibox::{Event, HandlerResult, Handlers, Kafka, Omnibox, Outbox, State, Stats, Transport, event_handler};
+use omnibox::{
+    Event, HandlerResult, Handlers, Kafka, Omnibox, Outbox, State, Stats, Transport, event_handler,
+};
 use sqlx::{PgPool, PgTransaction, Postgres};
 
 use crate::{
@@ -30,7 +32,8 @@ async fn on_pool(order: Event<Order>, State(pool): State<PgPool>) -> HandlerResu
 
 #[event_handler(set = InBatches, topic = "orders", event_type = "order.placed", version = 1)]
 async fn in_batches(orders: Vec<Event<Order>>, tx: &mut PgTransaction<'_>) -> HandlerResult {
-    let (numbers, keys): (Vec<_>, Vec<_>) = orders.iter().map(|order| (order.number, order.payload().key.as_str())).unzip();
+    let (numbers, keys): (Vec<_>, Vec<_>) =
+        orders.iter().map(|order| (order.number, order.payload().key.as_str())).unzip();
     let insert = sqlx::query("INSERT INTO effects (number, key) SELECT * FROM unnest($1, $2)");
     Ok(insert.bind(numbers).bind(keys).execute(&mut **tx).await.map(drop)?)
 }

@@ -2,7 +2,7 @@
 
 use std::io::{Write as _, stdout};
 
-use omnibox::{Admin, Database};
+use omnibox::{Admin, Database, Settings};
 use sqlx::Pool;
 
 use super::Command;
@@ -14,7 +14,7 @@ pub(crate) struct Migrate;
 impl Command for Migrate {
     const CREATES_FILE: bool = true;
 
-    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str) -> Result<(), Failure> {
+    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str, _: &Settings) -> Result<(), Failure> {
         let done = match Admin::in_schema(pool, schema)?.migrate().await? {
             0 => "nothing to apply".into(),
             1 => "applied 1 migration".into(),

@@ -1,10 +1,12 @@
 //! One file for each subcommand.
 
+mod import;
 mod migrate;
 mod relay;
 
+pub(crate) use import::Import;
 pub(crate) use migrate::Migrate;
-use omnibox::Database;
+use omnibox::{Database, Settings};
 pub(crate) use relay::Relay;
 use sqlx::Pool;
 
@@ -15,5 +17,10 @@ pub(crate) trait Command {
     /// Whether a missing SQLite file is created. For most commands it means a mistyped path.
     const CREATES_FILE: bool = false;
 
-    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str) -> Result<(), Failure>;
+    async fn run<DB: Database>(
+        self,
+        pool: Pool<DB>,
+        schema: &str,
+        settings: &Settings,
+    ) -> Result<(), Failure>;
 }

@@ -1,6 +1,6 @@
 //! `omnibox relay`
 
-use omnibox::{Database, Omnibox};
+use omnibox::{Database, Omnibox, Settings};
 use sqlx::Pool;
 
 use super::Command;
@@ -16,8 +16,14 @@ pub(crate) struct Relay {
 }
 
 impl Command for Relay {
-    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str) -> Result<(), Failure> {
-        let service = Omnibox::builder(pool, self.kafka.settings())
+    async fn run<DB: Database>(
+        self,
+        pool: Pool<DB>,
+        schema: &str,
+        settings: &Settings,
+    ) -> Result<(), Failure> {
+        let service = settings
+            .apply(Omnibox::builder(pool, self.kafka.over(settings)?))
             .schema(schema)
             .relay_with(omnibox::Relay::new(&self.name))
             .build()

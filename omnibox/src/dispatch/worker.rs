@@ -66,7 +66,11 @@ impl Dispatcher {
             Plan::Unreadable(reason) => {
                 // The reason may quote the payload, so it is stored and not logged.
                 tracing::error!(topic = &*job.message().record.topic, "a message is dead: it cannot be read");
-                Verdict::Keep(Standing::untried(job.history(), self.refine(job.message(), Fate::Dead), reason))
+                Verdict::Keep(Standing::untried(
+                    job.history(),
+                    self.refine(job.message(), Fate::Dead),
+                    reason,
+                ))
             }
             Plan::NoHandler(resolution) => self.without_handler(job, resolution).await?,
             Plan::Call(rules) if !self.prepare(job, &rules).await? => Verdict::NotOurs,

@@ -19,7 +19,7 @@ impl Lane {
 }
 
 /// What a message id is marked as. A UUID stands for itself, so that version 7 ids fill the index in order.
-pub(super) fn mark_of(id: &[u8]) -> Uuid {
+pub(crate) fn mark_of(id: &[u8]) -> Uuid {
     match Uuid::try_parse_ascii(id) {
         Ok(uuid) if id.len() == uuid::fmt::Hyphenated::LENGTH => uuid,
         _ => digest(&[id]),

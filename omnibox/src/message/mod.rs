@@ -14,7 +14,7 @@ pub use formats::Format;
 pub use headers::Headers;
 pub(crate) use hook::Hooks;
 pub use hook::Incoming;
-pub(crate) use identity::Lane;
+pub(crate) use identity::{Lane, mark_of};
 pub(crate) use record::Origin;
 pub use record::Record;
 pub(crate) use wire::{Kind, Message, Registration};

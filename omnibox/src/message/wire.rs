@@ -82,6 +82,13 @@ impl Message {
         self.lane = Lane::of(&self.record.topic, self.record.key.as_deref(), self.mark);
     }
 
+    /// What omni-box knew the record by if it has no id header: its place, without the timestamp.
+    pub(crate) fn omni_box_place(&self) -> Option<Uuid> {
+        let Origin { partition, offset, .. } = self.origin;
+        let place = || identity::mark_of(format!("{}:{partition}:{offset}", self.record.topic).as_bytes());
+        id_header(&self.record).is_none().then(place)
+    }
+
     /// Why no handler can be given this message. It may quote the payload.
     pub(crate) fn fault(&self) -> Option<&str> {
         self.contents.fault.as_deref()

@@ -5,7 +5,8 @@ use std::{fmt, time::Duration};
 use sqlx::Pool;
 
 use crate::{
-    Database, DecodeError, Error, Group, Handlers, LostRange, Result, StoredMessage, Transport,
+    Database, DecodeError, Error, Group, Handlers, Imported, LostRange, OmniBoxInbox, Result, StoredMessage,
+    Transport,
     router::Resolution,
     store::{QueueId, Role, Schema, Store, transact},
 };
@@ -135,6 +136,7 @@ impl Admin {
     /// cannot tell, they stay.
     pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<()> {
         let (transport, queue) = (transport.into(), self.find(Queue::Group(group)).await?);
+        let (mut imported, mut oldest_of_all) = (None, Some(i64::MAX));
         for (topic, stream) in transact!(self.store, Read, |tx| tx.streams(queue).await?)? {
             let oldest = if transport.is_local() {
                 transact!(self.store, Read, |tx| tx.oldest_event().await?)?
@@ -144,8 +146,22 @@ impl Admin {
             if let Some(oldest) = oldest {
                 self.store.prune_marks(stream, oldest.saturating_sub(MARK_MARGIN_MS)).await?;
             }
+            (imported, oldest_of_all) = (stream.imported(), oldest_of_all.min(oldest));
+        }
+        // An imported mark may be of any topic.
+        if let Some((imported, oldest)) = imported.zip(oldest_of_all) {
+            self.store.prune_marks(imported, oldest.saturating_sub(MARK_MARGIN_MS)).await?;
         }
         Ok(())
+    }
+
+    /// Marks what an omni-box consumer has completed as handled by `group`, on every topic. Call it once omni-box
+    /// has stopped and before the group starts. It can be repeated, and changes nothing of omni-box's.
+    ///
+    /// # Errors
+    /// [`Error::ImportRefused`] if rows are pending or failed, if there are none, or if their number changes meanwhile.
+    pub async fn import_omni_box(&self, group: &str, inbox: &OmniBoxInbox) -> Result<Imported> {
+        inbox.import(&self.store, group).await
     }
 
     /// Forgets the cursor of a relay that no longer runs, so that it stops keeping the log from being pruned.

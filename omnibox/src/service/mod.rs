@@ -3,6 +3,7 @@
 mod admin;
 mod builder;
 mod cycle;
+mod import;
 mod parts;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -10,6 +11,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use admin::{Admin, Obstacle, Queue};
 pub use builder::Builder;
 pub use cycle::Cycle;
+pub use import::{Imported, OmniBoxInbox};
 use sqlx::Pool;
 use tokio::{sync::RwLock, task::JoinSet};
 use tokio_util::sync::CancellationToken;

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{QueueId, StreamId, Tx};
+use uuid::Uuid;
+
+use super::{QueueId, StreamId, Tx, query::Query};
 use crate::message::Message;
 
 /// The id of the transaction that a handler was given.
@@ -22,6 +24,45 @@ fn sent_at(message: &Message) -> i64 {
     message.origin.timestamp.unwrap_or_else(|| chrono::Utc::now().timestamp_millis())
 }
 
+/// How far a record's timestamp may be ahead of the clock that omni-box completed it by. A later record at the
+/// same place is of a recreated topic.
+const CLOCK_SKEW_MS: i64 = 60 * 60 * 1000;
+
+/// Whether a stream of imported marks has this id, or this place from no earlier than this time.
+macro_rules! is_imported {
+    ($stream:literal, $id:literal, $place:literal, $since:literal) => {
+        concat!(
+            "EXISTS (SELECT 1 FROM omnibox.marks AS old WHERE old.stream = ",
+            $stream,
+            " AND old.id IN (",
+            $id,
+            ", ",
+            $place,
+            ") AND (old.id = ",
+            $id,
+            " OR old.sent_at >= ",
+            $since,
+            "))"
+        )
+    };
+}
+
+fn place_of(message: &Message) -> Uuid {
+    message.omni_box_place().unwrap_or(message.mark)
+}
+
+fn handled_since(message: &Message) -> i64 {
+    message.origin.timestamp.unwrap_or(0).saturating_sub(CLOCK_SKEW_MS)
+}
+
+/// Binds what `is_imported!` needs beside the id. A group that has imported nothing pays nothing.
+fn with_imported<'c>(query: Query<'c>, stream: StreamId, message: &Message) -> Query<'c> {
+    match stream.imported() {
+        Some(imported) => query.bind(imported.0).bind(place_of(message)).bind(handled_since(message)),
+        None => query,
+    }
+}
+
 impl Tx<'_> {
     /// Marks a message ahead of its handler. A replica that is handling it too is waited for.
     pub(crate) async fn mark(
@@ -30,16 +71,19 @@ impl Tx<'_> {
         stream: StreamId,
         message: &Message,
     ) -> sqlx::Result<Seen<Xid>> {
-        let marked = self
-            .query(
+        let sql = match stream.imported() {
+            None => {
                 "INSERT INTO omnibox.marks (stream, id, sent_at) VALUES ($1, $2, $3)
-                 ON CONFLICT DO NOTHING RETURNING {xid}, {held $4, $5}",
-            )
-            .bind(stream.0)
-            .bind(message.mark)
-            .bind(sent_at(message))
-            .bind(queue.0)
-            .bind(message.lane.0)
+                 ON CONFLICT DO NOTHING RETURNING {xid}, {held $4, $5}"
+            }
+            Some(_) => concat!(
+                "INSERT INTO omnibox.marks (stream, id, sent_at) SELECT $1, $2, $3 WHERE NOT ",
+                is_imported!("$6", "$2", "$7", "$8"),
+                " ON CONFLICT DO NOTHING RETURNING {xid}, {held $4, $5}"
+            ),
+        };
+        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));
+        let marked = with_imported(query.bind(queue.0).bind(message.lane.0), stream, message)
             .optional(|row| Ok(if row.get(1)? { Seen::KeyHeld } else { Seen::New(Xid(row.get(0)?)) }))
             .await?;
         Ok(marked.unwrap_or(Seen::Before))
@@ -52,11 +96,18 @@ impl Tx<'_> {
         stream: StreamId,
         message: &Message,
     ) -> sqlx::Result<Seen<()>> {
-        self.query("SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2), {held $3, $4}")
-            .bind(stream.0)
-            .bind(message.mark)
-            .bind(queue.0)
-            .bind(message.lane.0)
+        let sql = match stream.imported() {
+            None => {
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2), {held $3, $4}"
+            }
+            Some(_) => concat!(
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2) OR ",
+                is_imported!("$5", "$2", "$6", "$7"),
+                ", {held $3, $4}"
+            ),
+        };
+        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(queue.0).bind(message.lane.0);
+        with_imported(query, stream, message)
             .one(|row| {
                 Ok(match (row.get(0)?, row.get(1)?) {
                     (true, _) => Seen::Before,
@@ -70,18 +121,32 @@ impl Tx<'_> {
     /// Marks messages, and says of each whether this call did. Holds must be read after it, not with it:
     /// a mark that it waited for may have come with one.
     pub(crate) async fn mark_all(&mut self, messages: &[(StreamId, &Message)]) -> sqlx::Result<Vec<bool>> {
-        let marked = self
-            .query(
+        // They are all of one group.
+        let imported = messages.first().and_then(|(stream, _)| stream.imported());
+        let sql = match imported {
+            None => {
                 "INSERT INTO omnibox.marks (stream, id, sent_at)
                  SELECT stream, id, sent_at FROM {rows stream=$1 id=$2 sent_at=$3} WHERE true
-                 ON CONFLICT DO NOTHING RETURNING stream, id",
-            )
+                 ON CONFLICT DO NOTHING RETURNING stream, id"
+            }
+            Some(_) => concat!(
+                "INSERT INTO omnibox.marks (stream, id, sent_at)
+                 SELECT stream, id, sent_at FROM {rows stream=$1 id=$2 sent_at=$3 place=$5 since=$6} WHERE NOT ",
+                is_imported!("$4", "given.id", "given.place", "given.since"),
+                " ON CONFLICT DO NOTHING RETURNING stream, id"
+            ),
+        };
+        let each = || messages.iter().map(|(_, message)| *message);
+        let mut query = self
+            .query(sql)
             .column(messages.iter().map(|(stream, _)| stream.0))
-            .column(messages.iter().map(|(_, message)| message.mark))
-            .column(messages.iter().map(|(_, message)| sent_at(message)))
-            .all(|row| Ok((StreamId(row.get(0)?), row.get(1)?)))
-            .await?;
-        let mut marked = HashSet::<_>::from_iter(marked);
-        Ok(messages.iter().map(|(stream, message)| marked.remove(&(*stream, message.mark))).collect())
+            .column(each().map(|message| message.mark))
+            .column(each().map(sent_at));
+        if let Some(imported) = imported {
+            query = query.bind(imported.0).column(each().map(place_of)).column(each().map(handled_since));
+        }
+        let mut marked =
+            HashSet::<(i32, Uuid)>::from_iter(query.all(|row| Ok((row.get(0)?, row.get(1)?))).await?);
+        Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
     }
 }

@@ -7,9 +7,9 @@ use crate::{Result, message::Registration};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueId(pub(super) i32);
 
-/// A topic as one group consumes it.
+/// A topic as one group consumes it, and the stream of the group's [imported](super::import) marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct StreamId(pub(super) i32);
+pub(crate) struct StreamId(pub(super) i32, pub(super) Option<i32>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -84,8 +84,12 @@ impl Tx<'_> {
     }
 
     pub(crate) async fn streams(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, StreamId)>> {
-        let query = self.query("SELECT topic, id FROM omnibox.streams WHERE queue = $1").bind(queue.0);
-        query.all(|row| Ok((row.get(0)?, StreamId(row.get(1)?)))).await
+        let query = self.query(
+            "SELECT topic, id, (SELECT id FROM omnibox.streams AS imported WHERE queue = $1 AND topic = ''
+                                AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = imported.id))
+             FROM omnibox.streams WHERE queue = $1 AND topic <> ''",
+        );
+        query.bind(queue.0).all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, row.get(2)?)))).await
     }
 
     /// Adds to what the group has handlers for.

@@ -14,7 +14,7 @@ pub(crate) use assignment::{Assignment, InUse};
 pub use async_trait::async_trait;
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
 #[cfg(feature = "kafka")]
-pub use kafka::Kafka;
+pub use kafka::*;
 pub(crate) use local::Loopback;
 use parking_lot::Mutex;
 pub use publisher::Publisher;

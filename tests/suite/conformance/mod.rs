@@ -15,9 +15,10 @@ macro_rules! suite {
             mod deploys;
             mod effects;
             mod failures;
-            mod idempotency;
             mod formats;
             mod hooks;
+            mod idempotency;
+            mod import;
             mod local;
             mod metadata;
             mod order;

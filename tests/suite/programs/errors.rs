@@ -127,3 +127,20 @@ async fn help_names_the_variables_and_hides_their_values() {
         assert!(help.contains("DATABASE_URL") && !help.contains(PASSWORD), "{help}");
     }
 }
+
+#[tokio::test]
+async fn a_wrong_variable_is_named_before_anything_connects() {
+    let (_socket, address) = reserved_port();
+    let mut command = omnibox(&format!("postgres://app@{address}/shop"), "migrate");
+    assert_fails(command.env("OMNIBOX_KAFKA_PASWORD", PASSWORD), 2, "OMNIBOX_KAFKA_PASWORD is not").await;
+}
+
+#[tokio::test]
+async fn an_import_is_refused_while_rows_are_unfinished() {
+    let database = TestDatabase::<Postgres>::new().await;
+    Process::run(omnibox(&database.url, "migrate").env("OMNIBOX_SCHEMA", "new")).await.success();
+    let row = "CREATE TABLE old AS SELECT 'py' AS consumer_group, 'failed' AS status";
+    sqlx::raw_sql(row).execute(&database.pool).await.unwrap();
+    let arguments = "import omni-box --schema new --group rs --consumer-group py --table public.old";
+    assert_fails(&mut omnibox(&database.url, arguments), 1, "has 1 failed rows").await;
+}

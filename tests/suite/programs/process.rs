@@ -24,6 +24,9 @@ pub(super) fn program(path: &str) -> Command {
     let mut command = Command::new(path);
     // A developer's own servers stay out of the tests.
     command.env_remove("DATABASE_URL").env_remove("KAFKA_BROKERS").env_remove("RUST_LOG");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OMNIBOX_")) {
+        command.env_remove(name);
+    }
     command
 }
 

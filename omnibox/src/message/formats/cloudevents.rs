@@ -5,7 +5,11 @@ use std::collections::HashMap;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::value::RawValue;
 
-use super::{Contents, EVENT_ID, EVENT_TYPE, Headers, OCCURRED_AT, SCHEMA_VERSION, SOURCE, text};
+use super::{Contents, Headers, text};
+use crate::draft::header::{
+    AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
+    SCHEMA_VERSION, SOURCE, TENANT_ID, TRACEPARENT,
+};
 
 pub(super) const CONTENT_TYPE: &str = "content-type";
 pub(super) const STRUCTURED: &str = "application/cloudevents+json";
@@ -18,12 +22,12 @@ pub(super) const ATTRIBUTES: [(&str, &str); 11] = [
     ("type", EVENT_TYPE),
     ("time", OCCURRED_AT),
     ("schemaversion", SCHEMA_VERSION),
-    ("correlationid", "correlation_id"),
-    ("causationid", "causation_id"),
-    ("traceparent", "traceparent"),
-    ("aggregatetype", "aggregate_type"),
-    ("aggregateid", "aggregate_id"),
-    ("tenantid", "tenant_id"),
+    ("correlationid", CORRELATION_ID),
+    ("causationid", CAUSATION_ID),
+    ("traceparent", TRACEPARENT),
+    ("aggregatetype", AGGREGATE_TYPE),
+    ("aggregateid", AGGREGATE_ID),
+    ("tenantid", TENANT_ID),
 ];
 
 pub(super) fn read(headers: &Headers, value: Option<&[u8]>, contents: &mut Contents) -> bool {

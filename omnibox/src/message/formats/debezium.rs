@@ -2,7 +2,8 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Contents, EVENT_ID, EVENT_TYPE, Headers, members};
+use super::{Contents, Headers, members};
+use crate::draft::header::{EVENT_ID, EVENT_TYPE};
 
 pub(super) fn read(headers: &Headers, value: Option<&[u8]>, contents: &mut Contents) -> bool {
     // Kafka Connect quotes a header if its converter for headers is JSON.

@@ -1,6 +1,10 @@
 //! The envelopes of omni-box and eventsource. No header announces them, so each is known by its exact members.
 
-use super::{Contents, EVENT_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION, members, text};
+use super::{Contents, members, text};
+use crate::draft::header::{
+    AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
+    SCHEMA_VERSION, TENANT_ID,
+};
 
 const PAYLOAD: &str = "payload";
 const TIMESTAMP: &str = "timestamp";
@@ -12,12 +16,12 @@ const NAMES: [&str; 12] = [
     EVENT_ID,
     TIMESTAMP,
     OCCURRED_AT,
-    "aggregate_type",
-    "aggregate_id",
-    "tenant_id",
+    AGGREGATE_TYPE,
+    AGGREGATE_ID,
+    TENANT_ID,
     "trace_id",
-    "correlation_id",
-    "causation_id",
+    CORRELATION_ID,
+    CAUSATION_ID,
 ];
 
 /// The members that an envelope must have, and those that it may.
@@ -26,11 +30,11 @@ const SHAPES: [(&[&str], &[&str]); 3] = [
     (&[PAYLOAD, SCHEMA_VERSION], &[]),
     // omni-box, envelope
     (
-        &[PAYLOAD, SCHEMA_VERSION, EVENT_TYPE, "aggregate_type", "aggregate_id", TIMESTAMP],
-        &["trace_id", "correlation_id", "causation_id"],
+        &[PAYLOAD, SCHEMA_VERSION, EVENT_TYPE, AGGREGATE_TYPE, AGGREGATE_ID, TIMESTAMP],
+        &["trace_id", CORRELATION_ID, CAUSATION_ID],
     ),
     // eventsource
-    (&[PAYLOAD, EVENT_ID, "aggregate_type", "aggregate_id", OCCURRED_AT], &["tenant_id"]),
+    (&[PAYLOAD, EVENT_ID, AGGREGATE_TYPE, AGGREGATE_ID, OCCURRED_AT], &[TENANT_ID]),
 ];
 
 pub(super) fn read(value: &[u8], contents: &mut Contents) -> bool {

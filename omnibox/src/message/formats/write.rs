@@ -6,9 +6,13 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use super::{
-    EVENT_TYPE, Headers, OCCURRED_AT, Record, SCHEMA_VERSION, SOURCE,
+    Headers, Record,
     cloudevents::{ATTRIBUTES, CONTENT_TYPE, PREFIX, STRUCTURED},
     is_our_bare_payload,
+};
+use crate::draft::header::{
+    AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION,
+    SOURCE, TRACEPARENT,
 };
 
 const JSON: &str = "application/json";
@@ -118,11 +122,11 @@ fn copy(headers: &Headers, names: &[&str]) -> Map<String, Value> {
 }
 
 fn omni_box_envelope(headers: &Headers) -> Map<String, Value> {
-    let mut members = copy(headers, &["correlation_id", "causation_id"]);
-    let trace = headers.get("trace_id").or_else(|| headers.get("traceparent")?.split('-').nth(1));
+    let mut members = copy(headers, &[CORRELATION_ID, CAUSATION_ID]);
+    let trace = headers.get("trace_id").or_else(|| headers.get(TRACEPARENT)?.split('-').nth(1));
     members.insert("trace_id".into(), trace.into());
     members.retain(|_, value| !value.is_null());
-    members.extend(copy(headers, &[SCHEMA_VERSION, EVENT_TYPE, "aggregate_type", "aggregate_id"]));
+    members.extend(copy(headers, &[SCHEMA_VERSION, EVENT_TYPE, AGGREGATE_TYPE, AGGREGATE_ID]));
     members.insert("timestamp".into(), headers.get(OCCURRED_AT).into());
     members
 }

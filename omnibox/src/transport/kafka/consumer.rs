@@ -19,7 +19,10 @@ use tokio::sync::{
     oneshot,
 };
 
-use super::{Kafka, client_error, native};
+use super::{
+    Kafka, client_error, native,
+    security::{Tokens, oauth_from},
+};
 use crate::{
     Error, Result,
     message::{Origin, Record},
@@ -41,7 +44,8 @@ pub(super) fn subscribe(
 ) -> Result<Subscription> {
     let in_code =
         topics.iter().map(|topic| (settings.on_broker(topic).into(), topic.as_str().into())).collect();
-    let member = Member { config: settings.consumer(group), in_code, handover };
+    let member =
+        Member { config: settings.consumer(group), in_code, handover, tokens: settings.tokens.clone() };
     let mut consumer = member.join().map_err(client_error)?;
     let (sender, deliveries) = mpsc::channel(1);
     let (leaving, left) = oneshot::channel::<()>();
@@ -67,6 +71,7 @@ struct Member {
     /// Each topic's name in the code, by its name on the broker.
     in_code: HashMap<String, Arc<str>>,
     handover: Duration,
+    tokens: Tokens,
 }
 
 impl Member {
@@ -75,7 +80,11 @@ impl Member {
             .in_code
             .iter()
             .map(|(on_broker, topic)| (on_broker.clone(), (topic.clone(), HashMap::new())));
-        let context = Partitions { topics: Mutex::new(topics.collect()), handover: self.handover };
+        let context = Partitions {
+            topics: Mutex::new(topics.collect()),
+            handover: self.handover,
+            tokens: self.tokens.clone(),
+        };
         let consumer: BaseConsumer<_> = self.config.create_with_context(context)?;
         consumer.subscribe(&self.in_code.keys().map(String::as_str).collect::<Vec<_>>())?;
         Ok(consumer)
@@ -89,9 +98,12 @@ type Topic = (Arc<str>, HashMap<i32, Partition>);
 struct Partitions {
     topics: Mutex<HashMap<String, Topic>>,
     handover: Duration,
+    tokens: Tokens,
 }
 
 impl ClientContext for Partitions {
+    oauth_from!(tokens);
+
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::warn!(%error, reason, "the Kafka consumer cannot go on just now");
     }

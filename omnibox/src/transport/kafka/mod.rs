@@ -4,11 +4,13 @@ mod consumer;
 mod native;
 mod producer;
 mod retention;
+mod security;
 mod settings;
 
 use std::{sync::Arc, time::Duration};
 
 use rdkafka::error::KafkaError;
+pub use security::{OAuthToken, Sasl, Tls};
 pub use settings::Kafka;
 
 use self::producer::{Alone, Pipelined};

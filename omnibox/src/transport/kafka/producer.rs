@@ -12,7 +12,10 @@ use rdkafka::{
 use slab::Slab;
 use tokio::sync::oneshot;
 
-use super::Kafka;
+use super::{
+    Kafka,
+    security::{Tokens, oauth_from},
+};
 use crate::{
     HandlerError, HandlerResult,
     message::Record,
@@ -24,9 +27,11 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Takes each send's result, with its ticket.
 #[derive(Clone)]
-struct Reporter(Arc<dyn Fn(usize, HandlerResult) + Send + Sync>);
+struct Reporter(Arc<dyn Fn(usize, HandlerResult) + Send + Sync>, Tokens);
 
-impl ClientContext for Reporter {}
+impl ClientContext for Reporter {
+    oauth_from!(1);
+}
 
 impl ProducerContext for Reporter {
     type DeliveryOpaque = usize;
@@ -117,7 +122,8 @@ pub(super) struct Pipelined(Producer);
 
 impl Pipelined {
     pub(super) fn new(settings: Arc<Kafka>, reports: Arc<Reports>) -> KafkaResult<Self> {
-        let reporter = Reporter(Arc::new(move |ticket, result| reports.push(ticket, result)));
+        let reporter =
+            Reporter(Arc::new(move |ticket, result| reports.push(ticket, result)), settings.tokens.clone());
         let producer = Producer { config: settings.producer(), settings, reporter, client: Mutex::default() };
         producer.client().map(|_| Self(producer))
     }
@@ -151,11 +157,12 @@ impl Alone {
     pub(super) fn new(settings: Arc<Kafka>) -> Self {
         let waiting = Arc::<Mutex<Slab<oneshot::Sender<_>>>>::default();
         let reported = waiting.clone();
-        let reporter = Reporter(Arc::new(move |ticket, result| {
+        let report = move |ticket, result| {
             if let Some(sender) = reported.lock().try_remove(ticket) {
                 let _ = sender.send(result);
             }
-        }));
+        };
+        let reporter = Reporter(Arc::new(report), settings.tokens.clone());
         let mut config = settings.producer();
         config.set("batch.num.messages", "1").set("linger.ms", "0");
         Self { producer: Producer { settings, config, reporter, client: Mutex::default() }, waiting }

@@ -13,6 +13,7 @@ use rdkafka::{
 
 use super::Kafka;
 
+const TOKEN_POLL: Duration = Duration::from_millis(100);
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The earliest timestamp among each partition's first record; now, if the topic is empty. `None` unless
@@ -21,8 +22,12 @@ pub(super) fn oldest_record(settings: &Kafka, topic: &str) -> KafkaResult<Option
     let topic = settings.on_broker(topic);
     // It joins no group and commits nothing, but librdkafka wants a name.
     let mut config = settings.consumer("omnibox-retention");
-    let consumer: BaseConsumer =
-        config.set("enable.partition.eof", "true").set("enable.auto.commit", "false").create()?;
+    config.set("enable.partition.eof", "true").set("enable.auto.commit", "false");
+    let consumer: BaseConsumer<_> = config.create_with_context(settings.tokens.clone())?;
+    if settings.tokens.are_used() {
+        // The call for a first token is queued by now, and only a poll answers it.
+        consumer.poll(TOKEN_POLL).transpose()?;
+    }
     let metadata = consumer.fetch_metadata(Some(&topic), DEADLINE)?;
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
     let mut untold: HashSet<i32> = partitions.map(|partition| partition.id()).collect();

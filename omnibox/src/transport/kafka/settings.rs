@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use rdkafka::ClientConfig;
 
-use super::client_error;
+use super::{client_error, security::Tokens};
 use crate::{Error, Format, schema::names};
 
 type Properties = [(&'static str, &'static str)];
@@ -47,6 +47,15 @@ const REFUSED: &[&str] = &[
     "group.id",
 ];
 
+/// Second names, and the first of each. Were both set, either might win.
+const ALIASES: &Properties = &[
+    ("compression.codec", "compression.type"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+];
+
 /// Kafka as the transport.
 ///
 /// ```
@@ -57,11 +66,12 @@ const REFUSED: &[&str] = &[
 #[derive(Clone)]
 #[must_use]
 pub struct Kafka {
-    brokers: String,
+    pub(crate) brokers: String,
     properties: BTreeMap<String, String>,
     prefix: String,
     topics: BTreeMap<String, String>,
     pub(super) format: Format,
+    pub(super) tokens: Tokens,
 }
 
 impl Kafka {
@@ -73,12 +83,16 @@ impl Kafka {
             prefix: String::new(),
             topics: BTreeMap::new(),
             format: Format::Bare,
+            tokens: Tokens::default(),
         }
     }
 
     /// Sets a librdkafka property. One that is unknown, or would break a guarantee, is refused at start-up.
     pub fn set(mut self, property: impl Into<String>, value: impl Into<String>) -> Self {
-        self.properties.insert(property.into(), value.into());
+        let property = property.into();
+        let name =
+            ALIASES.iter().find(|(alias, _)| *alias == property).map_or(property, |(_, name)| (*name).into());
+        self.properties.insert(name, value.into());
         self
     }
 
@@ -106,6 +120,16 @@ impl Kafka {
         }
     }
 
+    /// The reverse of [`Self::on_broker`]. A name that it never gives stays as it is.
+    pub(crate) fn in_code<'a>(&'a self, topic: &'a str) -> &'a str {
+        let mapped = self.topics.iter().find(|(_, on_broker)| *on_broker == topic);
+        mapped.map(|(in_code, _)| in_code.as_str()).or(topic.strip_prefix(&self.prefix)).unwrap_or(topic)
+    }
+
+    pub(super) fn property(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(String::as_str)
+    }
+
     pub(super) fn producer(&self) -> ClientConfig {
         self.config(PRODUCER, PRODUCER_FIXED)
     }
@@ -121,15 +145,23 @@ impl Kafka {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "omnibox");
         for (name, value) in defaults.iter().copied().chain(own).chain(fixed.iter().copied()) {
-            // Were both names set, either might win.
-            let name = match name {
-                "delivery.timeout.ms" => "message.timeout.ms",
-                "queue.buffering.max.ms" => "linger.ms",
-                name => name,
-            };
             config.set(name, value);
         }
         config
+    }
+
+    pub(crate) fn property_mistake(name: &str, value: &str) -> Option<String> {
+        // librdkafka takes a topic's property behind this too.
+        let bare = name.strip_prefix("topic.").unwrap_or(name);
+        let fixed = PRODUCER_FIXED.iter().chain(CONSUMER_FIXED).find(|(fixed, _)| *fixed == bare);
+        let random = bare == "partitioner" && value == "random";
+        if random || REFUSED.contains(&bare) || fixed.is_some_and(|(_, needed)| *needed != value) {
+            return Some(format!("Kafka property `{name}` cannot be set so: the guarantees rest on it"));
+        }
+        Some(match client_error(ClientConfig::new().set(name, value).create_native_config().err()?) {
+            Error::Setup(found) => found.concat(),
+            error => format!("Kafka property `{name}`: {error}"),
+        })
     }
 
     pub(super) fn mistakes(&self, consumed: &[String]) -> Vec<String> {
@@ -137,19 +169,9 @@ impl Kafka {
         if self.brokers.trim_matches([' ', ',']).is_empty() {
             mistakes.push("no Kafka brokers are named".into());
         }
-        for (name, value) in &self.properties {
-            let fixed = PRODUCER_FIXED.iter().chain(CONSUMER_FIXED).find(|(fixed, _)| fixed == name);
-            let random = name == "partitioner" && value == "random";
-            if random || REFUSED.contains(&name.as_str()) || fixed.is_some_and(|(_, needed)| needed != value)
-            {
-                mistakes.push(format!("Kafka property `{name}` cannot be set so: the guarantees rest on it"));
-            } else if let Err(error) = ClientConfig::new().set(name, value).create_native_config() {
-                match client_error(error) {
-                    Error::Setup(found) => mistakes.extend(found),
-                    error => mistakes.push(format!("Kafka property `{name}`: {error}")),
-                }
-            }
-        }
+        mistakes.extend(self.security_mistakes());
+        mistakes
+            .extend(self.properties.iter().filter_map(|(name, value)| Self::property_mistake(name, value)));
         let prefixed = format!("{}topic", self.prefix);
         for name in
             self.topics.iter().flat_map(|(in_code, on_broker)| [in_code, on_broker]).chain([&prefixed])
