@@ -14,7 +14,7 @@ use crate::{Builder, Database, Group, Result, Retry, store::Schema};
 /// ```
 /// let settings = omnibox::Settings::from_vars([("OMNIBOX_HANDLER_TIMEOUT", "1m 30s")])?;
 /// let billing = settings.group("billing");
-/// # omnibox::Result::Ok(())
+/// # Ok::<_, omnibox::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Settings {
