@@ -67,8 +67,16 @@ impl Process {
         });
     }
 
-    pub(super) async fn signal(self, signal: Signal) -> Ended {
+    pub(super) fn log(&self) -> String {
+        read(&self.stderr)
+    }
+
+    pub(super) fn send(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(super) async fn signal(self, signal: Signal) -> Ended {
+        self.send(signal);
         self.ended().await
     }
 
