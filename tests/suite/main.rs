@@ -4,6 +4,7 @@ mod conformance;
 mod evolution;
 mod kafka;
 mod kit;
+mod moving_page;
 mod postgres;
 mod programs;
 mod support;

@@ -21,6 +21,7 @@ macro_rules! suite {
             mod import;
             mod local;
             mod metadata;
+            mod moving;
             mod order;
             mod outages;
             mod policies;
