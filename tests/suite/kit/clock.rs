@@ -12,7 +12,10 @@ const TICK: Duration = Duration::from_millis(1);
 #[tokio::test]
 async fn a_retry_falls_due_and_frees_its_key() {
     let mut shop = Shop::new().await;
-    assert_eq!(statuses(shop.kit.deliver_all(&[step("flaky", 1), step("flaky", 2)]).await), [Retrying, Behind]);
+    assert_eq!(
+        statuses(shop.kit.deliver_all(&[step("flaky", 1), step("flaky", 2)]).await),
+        [Retrying, Behind]
+    );
     assert_eq!(statuses(shop.kit.advance(Duration::from_secs(1)).await), [Handled, Handled]);
     assert_eq!((shop.calls(), shop.effects().await), (vec![(1, 1), (1, 2), (2, 1)], vec![1, 2]));
 }

@@ -7,7 +7,7 @@ use omnibox::{
 
 use super::{
     database,
-    shop::{Shop, failure, handlers, statuses},
+    shop::{HOUR, Shop, failure, handlers, statuses},
 };
 use crate::support::{Step, step};
 
@@ -24,7 +24,10 @@ async fn a_delivery_gives_the_outcome_the_status_and_the_error() {
         ("hopeless", Behind, None, None, 0),
     ] {
         let got = shop.kit.deliver(&step(key, 1)).await;
-        assert_eq!((got.status, got.outcome, got.error.as_deref(), got.attempts), (status, outcome, error, attempts));
+        assert_eq!(
+            (got.status, got.outcome, got.error.as_deref(), got.attempts),
+            (status, outcome, error, attempts)
+        );
     }
     assert_eq!(shop.effects().await, [1]);
 }
@@ -82,7 +85,10 @@ async fn a_batch_handler_gets_events_that_are_delivered_together() {
         })
     });
     let mut shop = Shop::with([(Group::new("shop"), batches)]).await;
-    assert_eq!(statuses(shop.kit.deliver_all(&[step("a", 1), step("b", 1), step("a", 2)]).await), [Handled; 3]);
+    assert_eq!(
+        statuses(shop.kit.deliver_all(&[step("a", 1), step("b", 1), step("a", 2)]).await),
+        [Handled; 3]
+    );
     let split = shop.kit.deliver_all(&[step("a", -1), step("a", 3), step("b", 2)]).await;
     assert_eq!((statuses(split), shop.effects().await), (vec![Retrying, Behind, Handled], vec![3, 1]));
 }
@@ -120,4 +126,17 @@ async fn mistakes_fail_the_test_and_say_why() {
 
     shop.publish(&step("endless", 0)).await;
     assert!(failure(shop.kit.run_until_idle()).await.contains("do not stop publishing"));
+}
+
+#[tokio::test]
+async fn a_groups_hooks_say_what_a_record_is() {
+    let group = Group::new("shop").read_with(|incoming| {
+        incoming.set_id("always the same");
+        incoming.set_event_type("step");
+        Ok(())
+    });
+    let mut shop = Shop::with([(group, handlers())]).await;
+    let foreign = Record::new("steps", r#"{"key": "flaky", "n": 1}"#);
+    assert_eq!(statuses(shop.kit.deliver_all([foreign.clone(), foreign]).await), [Retrying, Duplicate]);
+    assert_eq!(statuses(shop.kit.advance(HOUR).await), [Handled]);
 }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    CircuitBreaker, DeadLetter, Group, HandlerPolicy, HandlerResult, Handlers, On, Outcome, Record, async_trait,
-    testing::Status::*,
+    CircuitBreaker, DeadLetter, Group, HandlerPolicy, HandlerResult, Handlers, On, Outcome, Record,
+    async_trait, testing::Status::*,
 };
 
 use super::shop::{HOUR, Shop, handlers, statuses};
@@ -54,7 +54,8 @@ async fn a_crashed_message_keeps_its_place_in_its_key() {
 #[tokio::test]
 async fn a_crash_is_the_end_of_what_runs_at_most_once() {
     let once = On::<Step>::event("steps").policy(HandlerPolicy::new().at_most_once());
-    let mut shop = Shop::with([(Group::new("shop"), Handlers::new().handle(once, async |_, _| Ok(())))]).await;
+    let mut shop =
+        Shop::with([(Group::new("shop"), Handlers::new().handle(once, async |_, _| Ok(())))]).await;
     shop.kit.crash_before_commit();
     shop.kit.deliver(&step("a", 1)).await.assert(Crashed);
     assert_eq!(shop.kit.advance(HOUR).await.len(), 0);

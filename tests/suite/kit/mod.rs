@@ -1,6 +1,8 @@
 //! The test kit, as a user would use it: each file is compiled for PostgreSQL and for SQLite in memory.
 #![allow(clippy::duplicate_mod)]
 
+mod sqlx_test;
+
 macro_rules! suite {
     ($name:ident, $driver:ty, $database:expr) => {
         #[path = "."]

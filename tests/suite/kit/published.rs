@@ -23,11 +23,17 @@ async fn what_is_committed_is_read_in_order_typed_or_not() {
     }
 
     let steps = shop.kit.published::<Step>().await;
-    assert_eq!(Vec::from_iter(steps.iter().map(|step| (step.key(), step.n))), [(Some("a"), 1), (Some("b"), 2)]);
+    assert_eq!(
+        Vec::from_iter(steps.iter().map(|step| (step.key(), step.n))),
+        [(Some("a"), 1), (Some("b"), 2)]
+    );
     assert_eq!((steps[0].tenant_id(), steps[0].headers().get("till")), (Some("acme"), Some("7")));
     assert_eq!(shop.kit.published::<Stride>().await[1].number, 2);
     let records = shop.kit.records().await;
-    assert_eq!(Vec::from_iter(records.iter().map(|record| record.topic())), ["steps", "audit", "steps", "steps"]);
+    assert_eq!(
+        Vec::from_iter(records.iter().map(|record| record.topic())),
+        ["steps", "audit", "steps", "steps"]
+    );
     shop.kit.assert_published(drafts).await;
     shop.kit.assert_nothing_published().await;
 }

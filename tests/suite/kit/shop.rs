@@ -23,7 +23,12 @@ pub(super) type Calls = Arc<Mutex<Vec<(i64, u32)>>>;
 omnibox::handlers!(state = Calls, database = Db);
 
 #[event_handler(topic = "steps", event_type = "step", version = 1)]
-async fn apply(event: Event<Step>, tx: &mut Transaction<'_, Db>, outbox: Outbox, State(calls): State<Calls>) -> HandlerResult {
+async fn apply(
+    event: Event<Step>,
+    tx: &mut Transaction<'_, Db>,
+    outbox: Outbox,
+    State(calls): State<Calls>,
+) -> HandlerResult {
     let first = {
         let mut calls = calls.lock().unwrap();
         calls.push((event.n, event.attempt()));

@@ -1,0 +1,1 @@
+CREATE TABLE effects (key text PRIMARY KEY, n bigint NOT NULL);
