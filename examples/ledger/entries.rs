@@ -1,26 +1,16 @@
 //! The ledger's own table. Its schema is spelled out, because a role named `omnibox` would otherwise look in
 //! the library's schema first.
 
-use sqlx::{Connection as _, PgConnection};
+use sqlx::PgConnection;
 
 use super::events::PaymentReceived;
 
-/// Safe from several replicas at once. `IF NOT EXISTS` alone is not, so they take turns under a lock.
-pub(crate) async fn create_table(connection: &mut PgConnection) -> sqlx::Result<()> {
-    let mut tx = connection.begin().await?;
-    sqlx::raw_sql(
-        "SELECT pg_advisory_xact_lock(hashtext('ledger_entries'));
-         CREATE TABLE IF NOT EXISTS public.ledger_entries (
-             id bigserial PRIMARY KEY,
-             account text NOT NULL,
-             amount bigint NOT NULL,
-             currency text NOT NULL
-         )",
-    )
-    .execute(&mut *tx)
-    .await?;
-    tx.commit().await
-}
+pub(crate) const CREATE_TABLE: &str = "CREATE TABLE IF NOT EXISTS public.ledger_entries (
+    id bigserial PRIMARY KEY,
+    account text NOT NULL,
+    amount bigint NOT NULL,
+    currency text NOT NULL
+)";
 
 /// Returns the new entry's id.
 pub(crate) async fn insert(connection: &mut PgConnection, payment: &PaymentReceived) -> sqlx::Result<i64> {

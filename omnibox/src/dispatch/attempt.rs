@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use super::{Dispatcher, plan::Rules, retry::storable, settle::Verdict};
 use crate::{
     HandlerError, Outcome, Result,
@@ -16,6 +18,8 @@ pub(super) struct Failed {
     pub error: HandlerError,
     /// Its connection may be broken or still busy.
     pub cut_short: bool,
+    /// Of a handler that runs at most once: it was reached, as no step stood in its way.
+    pub entered: bool,
 }
 
 impl Dispatcher {
@@ -31,8 +35,13 @@ impl Dispatcher {
         let call = Call { message: message.clone(), others, group, attempt, tx, outbox };
         let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
         let records = std::iter::once(message).chain(others).map(|message| &message.record);
-        let handler = match self.watcher.get().and_then(|watcher| watcher.obstacle()) {
+        let mut entered = false;
+        let handler: BoxFuture<'_, _> = match self.watcher.get().and_then(|watcher| watcher.obstacle()) {
             Some(error) => Box::pin(std::future::ready(Err(error))),
+            None if rules.at_most_once => Box::pin(async {
+                entered = true;
+                self.target.call(rules.route, call).await
+            }),
             None => self.target.call(rules.route, call),
         };
         let (result, cut_short) = if self.policy.pipeline.is_empty() || self.policy.role == Role::Relay {
@@ -45,7 +54,7 @@ impl Dispatcher {
         if let Some(watcher) = self.watcher.get() {
             watcher.called(std::iter::once(message).chain(others).cloned().collect(), result.is_ok()).await;
         }
-        result.map_err(|error| Failed { error, cut_short })
+        result.map_err(|error| Failed { error, cut_short, entered })
     }
 
     /// Counts successes whose effects are committed.
@@ -59,7 +68,7 @@ impl Dispatcher {
     }
 
     /// Gives the error back as the message's own, unless the database is out. Then nothing is spent.
-    pub(super) async fn blame(&self, Failed { error, cut_short }: Failed) -> Result<HandlerError> {
+    pub(super) async fn blame(&self, Failed { error, cut_short, .. }: Failed) -> Result<HandlerError> {
         let trouble = trouble_in(error.causes());
         if trouble == Some(Trouble::Busy) {
             return Ok(HandlerError::transient(error));
@@ -78,7 +87,7 @@ impl Dispatcher {
         rules: &Rules,
         failed: Failed,
     ) -> Result<Verdict> {
-        let mut error = self.blame(failed).await?;
+        let (entered, mut error) = (failed.entered, self.blame(failed).await?);
         self.watcher.get().inspect(|watcher| watcher.failed(message, &error));
         let (topic, id, text) = (&*message.record.topic, storable(&message.id), storable(&error.to_string()));
         match error.outcome() {
@@ -86,7 +95,7 @@ impl Dispatcher {
                 tracing::debug!(topic, id, ?outcome, reason = text, "a message is passed over");
                 return Ok(Verdict::Finished(outcome));
             }
-            _ if rules.at_most_once => error = HandlerError::permanent(error),
+            _ if rules.at_most_once && entered => error = HandlerError::permanent(error),
             // Probes are a second apart, which no test should wait for.
             Outcome::Transient if self.watcher.get().is_none() => self.board.failed_transiently(message),
             _ => {}
@@ -113,5 +122,5 @@ pub(super) fn commit_failure(error: sqlx::Error) -> Failed {
     } else {
         "the handler's transaction did not commit"
     };
-    Failed { error: anyhow::Error::new(error).context(context).into(), cut_short: false }
+    Failed { error: anyhow::Error::new(error).context(context).into(), cut_short: false, entered: true }
 }

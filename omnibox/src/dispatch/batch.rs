@@ -19,8 +19,9 @@ use crate::{
 const MOST_LANDED: usize = 1000;
 
 impl Dispatcher {
-    /// Sees an arrival to its end together with others like it. Without `rules`, they are stored.
-    pub(super) async fn in_batch(&self, job: &Job, rules: Option<Rules>) -> Option<Job> {
+    /// Sees an arrival to its end together with others like it. Without `rules`, they are stored. `alone` is for
+    /// a caller that keeps no company yet.
+    pub(super) async fn in_batch(&self, job: &Job, rules: Option<Rules>, alone: bool) -> Option<Job> {
         let Job::Arrived(first) = job else { return None };
         let lane = first.message.lane;
         let alike = |other: &Arrival| match (self.plan_arrival(other), rules) {
@@ -41,6 +42,7 @@ impl Dispatcher {
             if part.len() < all.len() && self.board.keeps_back(&next.message) {
                 self.context.stop.run_until_cancelled(tokio::time::sleep(PROBE_INTERVAL)).await;
             }
+            let _company = if alone { Some(self.context.company.read().await) } else { None };
             match self.run_part(&ours, rules).await {
                 Ok(true) => {}
                 Ok(false) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),

@@ -64,6 +64,7 @@ impl Dispatcher {
                 // Sending a record runs none of the user's code, so a relay has no suspects.
                 let suspect = self.policy.role == Role::Group && (holder_died || head.solo_runs > 0);
                 self.board.submit_stored(Stored {
+                    paid_for: false.into(),
                     claim,
                     head,
                     claimed_at: Instant::now(),

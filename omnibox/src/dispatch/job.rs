@@ -1,6 +1,10 @@
 //! A message that is ready to run.
 
-use std::{ops::Deref, sync::Arc, time::Instant};
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::AtomicBool},
+    time::Instant,
+};
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -38,6 +42,8 @@ pub(super) struct Stored {
     pub spent: bool,
     /// A process ended while it had this message.
     pub suspect: bool,
+    /// It runs at most once, that one run is written down, and it has not begun.
+    pub paid_for: AtomicBool,
 }
 
 /// An arrival that its partition's handover waits for.
@@ -79,6 +85,13 @@ impl Job {
         match self {
             Self::Arrived(..) => (0, 0),
             Self::Stored(Stored { head, .. }) => (head.attempts, head.failures),
+        }
+    }
+
+    /// Says that its handler is about to be called.
+    pub(super) fn begin_call(&self) {
+        if let Self::Stored(stored) = self {
+            stored.paid_for.store(false, std::sync::atomic::Ordering::Relaxed);
         }
     }
 

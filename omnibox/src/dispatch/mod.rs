@@ -30,7 +30,7 @@ pub(crate) use retry::{Patience, describe};
 pub use stats::Stats;
 pub(crate) use stepwise::Watcher;
 use tokio::{
-    sync::{Notify, RwLock},
+    sync::{Notify, RwLock, Semaphore},
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
@@ -104,6 +104,8 @@ pub(crate) struct Policy {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Intake {
     pub land_first: bool,
+    /// Other processes run what this one stores.
+    pub land_only: bool,
     /// If there are any, messages from other sources are skipped.
     pub sources: HashSet<String>,
     pub hooks: Hooks,
@@ -120,6 +122,8 @@ pub(crate) struct Dispatcher {
     /// Rung when there may be more to claim.
     look_again: Notify,
     registered: Registered,
+    /// Workers that may be telling steps of dead messages, so that a slow sink leaves the rest to handlers.
+    burials: Semaphore,
     /// Why the last message was stored without a call.
     last_reason: Mutex<Option<String>>,
     /// Set only by the test kit.
@@ -134,6 +138,7 @@ impl Dispatcher {
         target: Arc<dyn Target>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            burials: Semaphore::new(policy.concurrency.div_ceil(4)),
             context,
             queue,
             policy,

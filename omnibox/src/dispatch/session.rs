@@ -88,6 +88,7 @@ impl Dispatcher {
         rules: &Rules,
         xid: Xid,
     ) -> Result<Option<Head>, Failed> {
+        job.begin_call();
         self.call((job.message(), &[]), job.history().0, rules, Some(tx.for_handler())).await?;
         let head = match job {
             Job::Arrived(_) => None,

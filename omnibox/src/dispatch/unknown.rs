@@ -50,6 +50,9 @@ impl Dispatcher {
 
     /// Whether this binary can move a lane on whose head needs this route.
     pub(super) fn knows(&self, needs: &str) -> bool {
+        if self.policy.intake.land_only {
+            return false;
+        }
         let (route, source) =
             needs.split_once('\n').map_or((needs, None), |(route, source)| (route, Some(source)));
         let mut parts = route.splitn(3, ' ');

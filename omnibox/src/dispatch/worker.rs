@@ -1,6 +1,9 @@
 //! Takes a job to its end: handled, skipped or stored.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use super::{
     Dispatcher, Patience,
@@ -36,7 +39,11 @@ impl Dispatcher {
     /// Starts over for as long as the database is out. Returns the job to do next, if one is ready.
     async fn see_through(&self, mut job: Job) -> Option<Job> {
         let (company, stop) = (&self.context.company, &self.context.stop);
-        let (_alone, _among_others) = match self.policy.role {
+        if let Plan::Batch(rules) = self.plan(&job) {
+            // A batch may wait out an outage, so it keeps company only part by part.
+            return self.in_batch(&job, Some(rules), true).await;
+        }
+        let _guards = match self.policy.role {
             Role::Relay => (None, None),
             Role::Group if job.is_suspect() => (Some(company.write().await), None),
             Role::Group => (None, Some(company.read().await)),
@@ -61,7 +68,7 @@ impl Dispatcher {
         let verdict = match self.plan(job) {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
-            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules)).await),
+            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules), false).await),
             Plan::Bury(reason) => self.bury(job, reason).await,
             Plan::Unreadable(reason) => {
                 // The reason may quote the payload, so it is stored and not logged.
@@ -82,7 +89,7 @@ impl Dispatcher {
             },
         };
         let next_head = match (&*job, &verdict) {
-            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None).await),
+            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None, false).await),
             (Job::Arrived(arrival), _) => self.settle_arrival(arrival, &verdict).await.map(|()| None)?,
             (Job::Stored(stored), _) => self.settle_stored(stored, &verdict).await?,
         };
@@ -93,12 +100,15 @@ impl Dispatcher {
     async fn prepare(&self, job: &Job, rules: &Rules) -> Result<bool> {
         let (store, queue) = (&self.context.store, self.queue);
         match job {
-            Job::Stored(Stored { claim, head, .. }) if rules.at_most_once => {
-                let reason =
-                    "it runs at most once, and its handler was called but has not been seen to finish";
+            // The database went out between the writing and the call.
+            Job::Stored(stored) if stored.paid_for.load(Relaxed) => Ok(true),
+            Job::Stored(Stored { claim, head, paid_for, .. }) if rules.at_most_once => {
+                let reason = "it runs at most once, and its one run has not been seen to finish";
                 let fate = self.refine(&head.message, Fate::Dead);
                 let standing = Standing::untried((head.attempts + 1, head.failures), fate, reason.into());
-                transact!(store, Worker, |tx| tx.spend(queue, *claim, head, &standing).await?)
+                let spent = transact!(store, Worker, |tx| tx.spend(queue, *claim, head, &standing).await?)?;
+                paid_for.store(spent, Relaxed);
+                Ok(spent)
             }
             Job::Stored(Stored { suspect: true, head, .. }) => {
                 transact!(store, Worker, |tx| tx
@@ -113,6 +123,10 @@ impl Dispatcher {
     /// Tells the pipeline's steps of a dead message, for as long as it takes them to hear it.
     async fn bury(&self, job: &Job, reason: String) -> Verdict {
         let (message, (attempts, failures)) = (job.message(), job.history());
+        let Ok(_turn) = self.burials.try_acquire() else {
+            let later = Fate::Dying(self.policy.retry.patient_delay(failures));
+            return Verdict::Keep(Standing::untried((attempts, failures), later, reason));
+        };
         let (queue, id, record) = (&*self.policy.name, &*message.id, &message.record);
         let letter = DeadLetter { queue, id, record, attempts: attempts.unsigned_abs(), reason: &reason };
         let told = self.context.stop.run_until_cancelled(self.policy.pipeline.bury(&letter)).await;
@@ -152,10 +166,13 @@ impl Dispatcher {
         match seen {
             Seen::Before => Ok(Verdict::NotOurs),
             Seen::KeyHeld => Ok(Verdict::Behind),
-            Seen::New(()) => match self.call((job.message(), &[]), job.history().0, rules, None).await {
-                Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
-                Err(failed) => self.judge(job.message(), job.history(), rules, failed).await,
-            },
+            Seen::New(()) => {
+                job.begin_call();
+                match self.call((job.message(), &[]), job.history().0, rules, None).await {
+                    Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
+                    Err(failed) => self.judge(job.message(), job.history(), rules, failed).await,
+                }
+            }
         }
     }
 
@@ -169,7 +186,10 @@ impl Dispatcher {
             (&Job::Stored(Stored { claim, claimed_at, .. }), Some(head)) => {
                 let head = self.admit(claim, head);
                 let (spent, suspect) = (claimed_at.elapsed() > CLAIM_TURN, false);
-                self.board.finish(None, Some(Stored { claim, head, claimed_at, spent, suspect }))
+                self.board.finish(
+                    None,
+                    Some(Stored { claim, head, claimed_at, spent, suspect, paid_for: false.into() }),
+                )
             }
             (Job::Stored(stored), None) => {
                 self.claims.lock().remove(&stored.claim);

@@ -62,6 +62,12 @@ impl Group {
         self
     }
 
+    /// Like [`land_first`](Self::land_first), and leaves the running to the group's other replicas.
+    pub fn land_only(mut self) -> Self {
+        self.0.intake.land_only = true;
+        self.land_first()
+    }
+
     /// Skips every event whose source is not one of these, or is not given.
     pub fn only_sources(mut self, sources: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.intake.sources.extend(sources.into_iter().map(Into::into));

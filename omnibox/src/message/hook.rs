@@ -100,6 +100,11 @@ impl Incoming<'_> {
         self.mistake = self.mistake.or(names::check_event_type(&self.message.event_type).err());
     }
 
+    /// Sets the source that it is filtered and routed by, in place of any that the record names.
+    pub fn set_source(&mut self, source: impl Into<String>) {
+        self.message.contents.source = Some(source.into());
+    }
+
     /// Sets the version, from 1.
     pub fn set_version(&mut self, version: u32) {
         self.message.version = Some(version);

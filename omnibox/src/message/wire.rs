@@ -103,7 +103,8 @@ impl Message {
 
     /// A header's text, else the same field of the record's envelope.
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.record.headers.get(name).or_else(|| self.contents.field(name))
+        let hooked = self.contents.source.as_deref().filter(|_| name == "source");
+        hooked.or_else(|| self.record.headers.get(name)).or_else(|| self.contents.field(name))
     }
 
     /// The JSON to decode; empty for a tombstone.

@@ -58,7 +58,7 @@ impl Step for CircuitBreaker {
         match Outcome::of(&result) {
             Outcome::Done => drop(failing.remove(work.name())),
             // A batch fails again at each split, for one message's fault.
-            Outcome::Failed if work.records().len() > 1 => {}
+            _ if work.records().len() > 1 => {}
             Outcome::Failed | Outcome::Transient => {
                 let failures =
                     failing.get(work.name()).map_or(0, |(failures, _)| *failures).saturating_add(1);

@@ -60,15 +60,25 @@ impl Pipeline {
             result
         };
         let steps = Next { steps: &self.0, work, innermost: innermost.boxed() }.run();
-        let (result, steps_cut_short) = guarded("a step", timeout + LEEWAY, steps).await;
+        let (result, steps_cut_short) = guarded("a step", self.deadline(timeout), steps).await;
         // Half of a handler's work must not commit because a step swallowed its error.
         let kept = |()| if succeeded { Ok(()) } else { Err(HandlerError::skip("a step passed it over")) };
         (result.and_then(kept), cut_short || steps_cut_short)
     }
 
+    /// How long the steps may take around something that has this timeout.
+    pub(crate) fn deadline(&self, timeout: Duration) -> Duration {
+        if self.is_empty() { timeout } else { timeout + LEEWAY }
+    }
+
     /// Puts the steps around each of a relay's sends.
-    pub(crate) fn around(&self, relay: Arc<str>, publisher: Arc<dyn Publisher>) -> Arc<dyn Publisher> {
-        Arc::new(Stepped { pipeline: self.clone(), relay, publisher })
+    pub(crate) fn around(
+        &self,
+        relay: Arc<str>,
+        timeout: Duration,
+        publisher: Arc<dyn Publisher>,
+    ) -> Arc<dyn Publisher> {
+        Arc::new(Stepped { pipeline: self.clone(), relay, timeout, publisher })
     }
 
     pub(crate) async fn bury(&self, letter: &DeadLetter<'_>) -> HandlerResult {
@@ -82,16 +92,18 @@ impl Pipeline {
 struct Stepped {
     pipeline: Pipeline,
     relay: Arc<str>,
+    timeout: Duration,
     publisher: Arc<dyn Publisher>,
 }
 
 #[async_trait::async_trait]
 impl Publisher for Stepped {
     async fn publish(&self, record: &Record) -> HandlerResult {
+        let send = tokio::time::timeout(self.timeout, self.publisher.publish(record));
+        let send =
+            send.map(|sent| sent.unwrap_or_else(|_| Err(HandlerError::transient("the send timed out"))));
         let work = Work { queue: &self.relay, name: record.topic(), records: vec![record] };
-        let sent = Next { steps: &self.pipeline.0, work: &work, innermost: self.publisher.publish(record) }
-            .run()
-            .await;
+        let sent = Next { steps: &self.pipeline.0, work: &work, innermost: send.boxed() }.run().await;
         if let Outcome::Skipped | Outcome::Stale = Outcome::of(&sent) { Ok(()) } else { sent }
     }
 }

@@ -49,7 +49,9 @@ impl RegisteredRelay {
         let resend =
             Resend { transport: transport.clone(), filter: filter.clone(), stop: context.stop.clone() };
         // The transport has its own deadline, and knows that a timeout is no fault of the record.
-        let policy = Policy { timeout: Duration::from_hours(48), ..self.relay.policy.clone() };
+        // Retries get half of the calls, so that slow ones leave room for new events.
+        let (timeout, concurrency) = (Duration::from_hours(48), self.relay.policy.concurrency.div_ceil(2));
+        let policy = Policy { timeout, concurrency, ..self.relay.policy.clone() };
         Replica {
             dispatcher: Dispatcher::new(context, self.queue, policy, Arc::new(resend)),
             transport,

@@ -79,7 +79,7 @@ impl Relay {
         self
     }
 
-    /// How many calls of a [`Publisher`], or retries on a broker, run at once. The default is 64.
+    /// How many calls of a [`Publisher`] run at once. Retries of stored events take half at most. The default is 64.
     pub fn concurrency(mut self, calls: usize) -> Self {
         self.policy.concurrency = calls;
         self
@@ -129,14 +129,14 @@ impl Relay {
 
     /// What every send of this relay goes through, first or retried.
     pub(super) fn outlet(&self, transport: Transport) -> Transport {
-        let Policy { name, pipeline, .. } = &self.policy;
+        let Policy { name, pipeline, timeout, .. } = &self.policy;
         let publisher = match transport.0.nature() {
             Nature::Publisher(publisher) if pipeline.is_empty() => publisher,
-            Nature::Publisher(publisher) => pipeline.around(name.clone(), publisher),
+            Nature::Publisher(publisher) => pipeline.around(name.clone(), *timeout, publisher),
             _ if pipeline.is_empty() => return transport,
-            _ => pipeline.around(name.clone(), Arc::new(transport)),
+            _ => pipeline.around(name.clone(), *timeout, Arc::new(transport)),
         };
-        Transport(Arc::new(Guarded::new(publisher, self.policy.timeout, self.policy.concurrency)))
+        Transport(Arc::new(Guarded::new(publisher, pipeline.deadline(*timeout), self.policy.concurrency)))
     }
 }
 

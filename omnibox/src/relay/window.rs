@@ -65,6 +65,10 @@ impl Window {
     }
 
     pub(super) fn admit(&mut self, Page { events, progress }: Page) {
+        if let (true, Some((_, last))) = (events.is_empty(), self.pages.back_mut()) {
+            // A filter may empty page after page while an outage pins the first.
+            return last.progress.then(progress);
+        }
         let page = self.first_page + self.pages.len() as u64;
         self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
         for (lane, record) in events {

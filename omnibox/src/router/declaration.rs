@@ -152,6 +152,10 @@ impl<H: HandlerSet, K> Declaration<H, K> {
         let check = self
             .check
             .expect("a handler takes the event that it handles: add the argument `event: Event<T>`");
+        assert!(
+            self.facts.takes_transaction || !self.facts.batch,
+            "a batch is handled in one transaction: add the argument `tx: &mut Transaction<'_, _>`"
+        );
         Declared { facts: self.facts, check, start }
     }
 }

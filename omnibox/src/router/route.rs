@@ -61,7 +61,7 @@ impl<S> Route<S> {
     }
 
     pub(crate) fn takes_transaction(&self) -> bool {
-        self.about.takes_transaction || self.about.options.batch
+        self.about.takes_transaction
     }
 
     /// Decodes as a call would, and runs nothing.

@@ -161,11 +161,12 @@ impl Triggers<'_> {
         while body.contains(&tag) {
             tag.insert(1, '_');
         }
-        // The time zone is fixed so that a key does not depend on the writer's session.
+        // The time zone is fixed so that a key does not depend on the writer's session. Triggers fire by name,
+        // and this one must come before any that changes the row again.
         format!(
             "CREATE FUNCTION {prefix}{name}() RETURNS trigger LANGUAGE plpgsql SET timezone = 'UTC' \
              AS {tag}{body}{tag};\n\
-             CREATE TRIGGER {name} AFTER {} ON {}.{} FOR EACH ROW EXECUTE FUNCTION {prefix}{name}();\n",
+             CREATE TRIGGER \"!{name}\" AFTER {} ON {}.{} FOR EACH ROW EXECUTE FUNCTION {prefix}{name}();\n",
             Vec::from_iter(self.operations().map(keyword)).join(" OR "),
             identifier(&self.table_schema),
             identifier(&capture.table),

@@ -131,15 +131,12 @@ impl Tx<'_> {
     /// Gives a message a new budget. One that stands in no lane joins the tail of its own.
     pub(crate) async fn retry(&mut self, id: i64) -> sqlx::Result<bool> {
         let found = self
-            .query(select_message!("queue, lane IS NULL FROM omnibox.messages WHERE id = $1 {for update}"))
+            .query(select_message!("queue, lane FROM omnibox.messages WHERE id = $1 {for update}"))
             .bind(id)
             .optional(|row| Ok((read_message(row)?, QueueId(row.get(7)?), row.get(8)?)))
             .await?;
-        let Some((message, queue, unhandled)) = found else { return Ok(false) };
-        if unhandled {
-            self.discard(id).await?;
-            self.enqueue(queue, &[(&message, &Standing::default())]).await?;
-        } else {
+        let Some((message, queue, lane)) = found else { return Ok(false) };
+        if let Some(lane) = lane {
             self.query(
                 "UPDATE omnibox.messages SET state = 'waiting', attempts = 0, failures = 0, solo_runs = 0
                  WHERE id = $1",
@@ -147,7 +144,10 @@ impl Tx<'_> {
             .bind(id)
             .run()
             .await?;
-            self.wake(queue, message.lane).await?;
+            self.wake(queue, Lane(lane)).await?;
+        } else {
+            self.discard(id).await?;
+            self.enqueue(queue, &[(&message, &Standing::default())]).await?;
         }
         Ok(true)
     }

@@ -69,8 +69,8 @@ impl Fate {
         !matches!(self, Self::Released | Self::Unhandled)
     }
 
-    fn lane(&self, message: &Message) -> Option<Uuid> {
-        self.holds_key().then_some(message.lane.0)
+    fn lane(&self, lane: Lane) -> Option<Uuid> {
+        self.holds_key().then_some(lane.0)
     }
 }
 
@@ -148,7 +148,7 @@ impl Tx<'_> {
         let heads: BTreeMap<Uuid, &Fate> = all
             .iter()
             .rev()
-            .filter_map(|(message, Standing { fate, .. })| Some((fate.lane(message)?, fate)))
+            .filter_map(|(message, Standing { fate, .. })| Some((fate.lane(message.lane)?, fate)))
             .collect();
         // Updating nothing still locks a hold that exists, so its drainer cannot miss what we add.
         self.query(
@@ -170,7 +170,7 @@ impl Tx<'_> {
              SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13}",
         )
         .bind(queue.0)
-        .column(all.iter().map(|(message, standing)| standing.fate.lane(message)))
+        .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
         .column(standings().map(|standing| standing.fate.state()))
         .column(standings().map(|standing| standing.attempts))
         .column(standings().map(|standing| standing.failures))
@@ -339,14 +339,16 @@ impl Tx<'_> {
         head: &Head,
         standing: &Standing,
     ) -> sqlx::Result<Option<Head>> {
+        // Only under our claim: a worker that has lost it must not overwrite what its successor found.
+        let keep = concat!(
+            "UPDATE omnibox.messages SET lane = $5, state = $6, attempts = $7, failures = $8, error = $9, solo_runs = 0
+             WHERE id IN (SELECT id",
+            own_head!(),
+            ") RETURNING 1"
+        );
         let kept = self
-            .query(
-                "UPDATE omnibox.messages SET lane = $2, state = $3, attempts = $4, failures = $5, error = $6,
-                    solo_runs = 0
-                 WHERE id = $1 RETURNING 1",
-            )
-            .bind(head.id)
-            .bind(standing.fate.lane(&head.message))
+            .on_own_head(keep, queue, claim, head)
+            .bind(standing.fate.lane(claim.lane))
             .bind(standing.fate.state())
             .bind(standing.attempts)
             .bind(standing.failures)
@@ -374,7 +376,7 @@ impl Tx<'_> {
             own_head!(),
             ") RETURNING 1"
         );
-        let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(&head.message));
+        let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(claim.lane));
         let query = query.bind(standing.fate.state()).bind(standing.attempts).bind(standing.error.as_deref());
         Ok(query.count().await? > 0)
     }

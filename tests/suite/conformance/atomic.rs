@@ -71,7 +71,8 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
     assert_eq!(partition, (-790_332_482 & i32::MAX) % 16);
     assert_eq!(record.key.as_deref(), Some(&b"foobar"[..]));
     assert_eq!(record.value, Some(payload.to_string().into()));
-    let headers = ["event_id", "event_type", "schema_version", "tenant"].map(|name| record.text(name).unwrap());
+    let headers =
+        ["event_id", "event_type", "schema_version", "tenant"].map(|name| record.text(name).unwrap());
     assert_eq!(headers, [&id.to_string(), "odd", "7.0.0", "a\né"]);
     let occurred_at: DateTime<Utc> = record.text("occurred_at").unwrap().parse().unwrap();
     assert!((began..Utc::now()).contains(&occurred_at));

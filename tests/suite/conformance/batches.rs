@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use omnibox::{Event, Failure as _, HandlerError, HandlerPolicy, HandlerResult, MessageState::*, State, event_handler};
+use omnibox::{
+    Event, Failure as _, HandlerError, HandlerPolicy, HandlerResult, MessageState::*, State, event_handler,
+};
 use sqlx::Transaction;
 
 use super::{Db, World};
@@ -17,7 +19,11 @@ struct Seen {
 omnibox::handlers!(state = Seen, database = Db);
 
 #[event_handler(topic = "steps", event_type = "step", version = 1, policy = HandlerPolicy::new().batch_size(50))]
-async fn apply_all(steps: Vec<Event<Step>>, tx: &mut Transaction<'_, Db>, State(seen): State<Seen>) -> HandlerResult {
+async fn apply_all(
+    steps: Vec<Event<Step>>,
+    tx: &mut Transaction<'_, Db>,
+    State(seen): State<Seen>,
+) -> HandlerResult {
     seen.sizes.lock().unwrap().push(steps.len());
     seen.outage.map_or(Ok(()), |outage| outage.check()).transient()?;
     omnibox::Outbox::new().publish(tx, omnibox::Draft::json("echoes", "echo", &0)?).await?;
@@ -52,9 +58,11 @@ async fn many_events_share_a_transaction_once_each_and_in_order() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failing_batch_is_split_until_the_guilty_message_stands_alone() {
     let (world, keys) = (World::new().await, ["a", "guilty", "flaky", "old", "garbled", "b"]);
-    let raw = |step: Step| if (&*step.key, step.n) == ("garbled", 3) { step.raw().value("?") } else { step.raw() };
+    let raw =
+        |step: Step| if (&*step.key, step.n) == ("garbled", 3) { step.raw().value("?") } else { step.raw() };
     world.broker.produce("steps", rounds(&keys, 30).map(raw)).await;
-    let service = Running::start(world.builder().consume(world.settings(), handlers(), Seen::default())).await;
+    let service =
+        Running::start(world.builder().consume(world.settings(), handlers(), Seen::default())).await;
 
     let applied = |step: &Step| match &*step.key {
         "guilty" | "garbled" => step.n < 3,

@@ -14,7 +14,10 @@ async fn with_users() -> (World, Capture) {
 
 /// The type, key and payload of each event in the log.
 async fn logged(world: &World) -> Vec<(String, String, Value)> {
-    let sql = format!("SELECT event_type || '|' || key || '|' || payload, position FROM {}log ORDER BY 2", Db::PREFIX);
+    let sql = format!(
+        "SELECT event_type || '|' || key || '|' || payload, position FROM {}log ORDER BY 2",
+        Db::PREFIX
+    );
     let read = |(row, _): (String, i64)| {
         let parts = Vec::from_iter(row.splitn(3, '|'));
         (parts[0].into(), parts[1].into(), serde_json::from_str(parts[2]).unwrap())
@@ -35,8 +38,10 @@ async fn changes_to_chosen_columns_become_events() {
              UPDATE users SET name = 'Ada'; DELETE FROM users",
         )
         .await;
-    let event = |kind: &str, name: Value| (format!("users.{kind}"), "1".into(), json!({"id": 1, "name": name}));
-    let expected = [event("created", Value::Null), event("updated", json!("Ada")), event("deleted", json!("Ada"))];
+    let event =
+        |kind: &str, name: Value| (format!("users.{kind}"), "1".into(), json!({"id": 1, "name": name}));
+    let expected =
+        [event("created", Value::Null), event("updated", json!("Ada")), event("deleted", json!("Ada"))];
     assert_eq!(logged(&world).await, expected);
 }
 
@@ -64,7 +69,9 @@ async fn a_capture_is_replaced_and_removed() {
     world.admin.capture(&capture).await.unwrap();
     let deletes = capture.clone().operations([Operation::Delete]).type_prefix("user").key(["id", "name"]);
     world.admin.capture(&deletes).await.unwrap();
-    world.execute("INSERT INTO users VALUES (1, 'a', ''); UPDATE users SET name = 'b'; DELETE FROM users").await;
+    world
+        .execute("INSERT INTO users VALUES (1, 'a', ''); UPDATE users SET name = 'b'; DELETE FROM users")
+        .await;
 
     assert!(!world.admin.remove_capture(&Capture::new("users", "other")).await.unwrap());
     assert!(world.admin.remove_capture(&capture).await.unwrap());
@@ -81,7 +88,8 @@ async fn odd_names_stay_names() {
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let run = async |sql| Db::execute(&mut *world.pool.acquire().await.unwrap(), sql).await.unwrap();
     run(format!("CREATE TABLE {} ({} text, chosen text, payload text)", quoted(table), quoted(odd))).await;
-    let capture = Capture::new(table, "steps").columns([odd, "chosen", "payload"]).key([odd]).type_prefix(odd);
+    let capture =
+        Capture::new(table, "steps").columns([odd, "chosen", "payload"]).key([odd]).type_prefix(odd);
     world.admin.capture(&capture).await.unwrap();
     run(format!("INSERT INTO {0} VALUES ('k', 'c', 'p'); UPDATE {0} SET chosen = 'C'", quoted(table))).await;
     let payload = json!({odd: "k", "chosen": "C", "payload": "p"});
@@ -130,8 +138,16 @@ async fn values_that_json_lacks_become_text() {
         _ => ("x'00ff'", "9e999", "00ff"),
     };
     world.execute("CREATE TABLE readings (id bytea, level float8, notes json)").await;
-    world.admin.capture(&Capture::new("readings", "steps").columns(["id", "level", "notes"]).key(["id"])).await.unwrap();
-    world.execute(format!("INSERT INTO readings VALUES ({bytes}, {infinity}, '1'); UPDATE readings SET notes = '1'")).await;
+    world
+        .admin
+        .capture(&Capture::new("readings", "steps").columns(["id", "level", "notes"]).key(["id"]))
+        .await
+        .unwrap();
+    world
+        .execute(format!(
+            "INSERT INTO readings VALUES ({bytes}, {infinity}, '1'); UPDATE readings SET notes = '1'"
+        ))
+        .await;
     let payload = json!({"id": hex, "level": "Infinity", "notes": 1});
     assert_eq!(logged(&world).await, [("readings.created".into(), hex.into(), payload)]);
 }

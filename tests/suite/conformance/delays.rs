@@ -19,7 +19,9 @@ async fn an_event_leaves_no_sooner_than_it_is_due_and_holds_nothing_back() {
     let _relay = world.relay().await;
     let began = Instant::now();
     let distant = draft(0).deliver_at("9999-12-31T23:59:59Z".parse().unwrap());
-    world.publish([distant, draft(0).delay(Duration::from_hours(876_000)), draft(2).delay(delay), draft(1)]).await;
+    world
+        .publish([distant, draft(0).delay(Duration::from_hours(876_000)), draft(2).delay(delay), draft(1)])
+        .await;
     eventually!(world.count("omnibox.log").await == 2);
     // SQLite's clock has whole milliseconds.
     assert!(began.elapsed() >= delay - Duration::from_millis(2));
@@ -42,7 +44,9 @@ async fn replicas_move_each_event_once_in_due_order() {
 async fn a_cancel_holds_if_it_commits_and_says_whether_it_was_in_time() {
     let (world, outbox) = (World::new().await, Outbox::new());
     let [cancelled, spared] = [Uuid::now_v7(), Uuid::now_v7()];
-    world.publish([draft(0).id(cancelled).delay(Duration::ZERO), draft(1).id(spared).delay(Duration::ZERO)]).await;
+    world
+        .publish([draft(0).id(cancelled).delay(Duration::ZERO), draft(1).id(spared).delay(Duration::ZERO)])
+        .await;
 
     let mut tx = world.pool.begin().await.unwrap();
     assert!(outbox.cancel(&mut tx, spared).await.unwrap());

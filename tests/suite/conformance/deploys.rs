@@ -20,13 +20,15 @@ impl Change {
 
     fn new_binary(self, world: &World) -> Handlers<(), Db> {
         match self {
-            Self::Version => Handlers::new().handle_in_transaction(On::<Stride>::event("steps"), |event, tx, _| {
-                Box::pin(async move { Ok(step(&event.key, event.number).apply(tx).await?) })
-            }),
-            Self::Type => world.handlers(|_| Ok(())).handle_in_transaction(
-                On::<Step>::version("steps", "leap", 1),
-                |event, tx, _| Box::pin(async move { Ok(event.apply(tx).await?) }),
-            ),
+            Self::Version => Handlers::new()
+                .handle_in_transaction(On::<Stride>::event("steps"), |event, tx, _| {
+                    Box::pin(async move { Ok(step(&event.key, event.number).apply(tx).await?) })
+                }),
+            Self::Type => world
+                .handlers(|_| Ok(()))
+                .handle_in_transaction(On::<Step>::version("steps", "leap", 1), |event, tx, _| {
+                    Box::pin(async move { Ok(event.apply(tx).await?) })
+                }),
         }
     }
 
@@ -109,7 +111,9 @@ async fn a_type_that_is_published_first_is_kept_for_a_replay() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_handler_that_is_gone_for_good_can_be_forgotten() {
     let world = World::new().await;
-    drop(world.builder().consume(world.settings(), Change::Type.new_binary(&world), ()).build().await.unwrap());
+    drop(
+        world.builder().consume(world.settings(), Change::Type.new_binary(&world), ()).build().await.unwrap(),
+    );
     let (_relay, handlers) = (world.relay().await, Change::Type.old_binary(&world));
     let service = world.consume(handlers.clone()).await;
     world.publish(Change::Type.events(0..3)).await;
@@ -141,7 +145,9 @@ async fn the_check_before_a_deploy_reports_what_would_fail_and_changes_nothing()
     for (message, obstacle) in found {
         let text = obstacle.to_string();
         match (message.key().unwrap(), obstacle) {
-            (b"wrong", Obstacle::Undecodable(_)) => assert!(text.contains("number") && !text.contains("secret"), "{text}"),
+            (b"wrong", Obstacle::Undecodable(_)) => {
+                assert!(text.contains("number") && !text.contains("secret"), "{text}")
+            }
             (b"future", Obstacle::UnknownVersion) | (b"stray", Obstacle::UnknownType) => {}
             other => panic!("{other:?}"),
         }

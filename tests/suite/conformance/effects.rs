@@ -32,7 +32,8 @@ async fn writes_and_events_of_a_failed_attempt_are_undone() {
     let id = Uuid::now_v7();
     world.publish([Draft::new(&step("a", 1)).unwrap().id(id).header("tenant", "acme")]).await;
     world.broker.create_topic("echoes", 1).await;
-    let service = Running::start(world.builder().relay().consume(world.settings(), handlers(), calls.clone())).await;
+    let service =
+        Running::start(world.builder().relay().consume(world.settings(), handlers(), calls.clone())).await;
 
     let echoes = world.broker.read("echoes", |seen| !seen.is_empty());
     assert_eq!(echoes[0].1.value.as_deref(), Some(&b"2"[..]));
@@ -73,7 +74,8 @@ async fn once_means_per_group_and_topic() {
         })
     });
     let second = Group::new(format!("{}-2", world.group));
-    let builder = world.builder().consume(world.settings(), handlers.clone(), ()).consume(second, handlers, ());
+    let builder =
+        world.builder().consume(world.settings(), handlers.clone(), ()).consume(second, handlers, ());
     let service = Running::start(builder).await;
     eventually!((service.stats.handled(), service.stats.duplicates()) == (4, 2));
     assert_eq!(std::collections::HashSet::<_>::from_iter(tokens.lock().unwrap().clone()).len(), 4);
@@ -123,7 +125,9 @@ async fn a_failure_is_not_stored_if_another_replica_has_succeeded() {
     let handlers = gate.plain(|| Err("too late".into()));
     let service = Running::start(world.builder().relay().consume(world.settings(), handlers, ())).await;
     eventually!(gate.reached() == 1);
-    world.execute("INSERT INTO omnibox.marks (stream, id, sent_at) SELECT 1, event_id, 0 FROM omnibox.log").await;
+    world
+        .execute("INSERT INTO omnibox.marks (stream, id, sent_at) SELECT 1, event_id, 0 FROM omnibox.log")
+        .await;
     gate.open();
     eventually!(service.stats.duplicates() == 1);
     service.stop().await;

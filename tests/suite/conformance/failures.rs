@@ -11,7 +11,8 @@ use crate::support::{Broker, Fault, Running, Step, eventually, keyed, step};
 async fn a_dead_message_holds_its_key_until_it_is_retried() {
     let (world, fault) = (World::on(Broker::new(), 1).await, Fault::default());
     let broken = fault.clone();
-    let handlers = world.handlers(move |event| if **event == step("a", 2) { Ok(broken.check()?) } else { Ok(()) });
+    let handlers =
+        world.handlers(move |event| if **event == step("a", 2) { Ok(broken.check()?) } else { Ok(()) });
     world.produce((1..=3).flat_map(|n| [step("a", n), step("b", n)])).await;
     let service = world.consume(handlers).await;
     eventually!(world.states().await == [Dead, Waiting]);
@@ -32,7 +33,9 @@ async fn a_dead_message_holds_its_key_until_it_is_retried() {
 async fn a_permanent_failure_is_dead_at_once_and_discarding_it_frees_the_key() {
     let world = World::new().await;
     world.produce([step("a", 1), step("a", 2)]).await;
-    let service = world.consume(world.handlers(|step| if step.n == 1 { Err("never").permanent() } else { Ok(()) })).await;
+    let service = world
+        .consume(world.handlers(|step| if step.n == 1 { Err("never").permanent() } else { Ok(()) }))
+        .await;
     eventually!(world.states().await == [Dead, Waiting]);
     assert!(world.admin.discard(world.stored().await[0].id).await.unwrap());
     world.produce([step("a", 1), step("a", 3)]).await;
@@ -113,7 +116,9 @@ async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
 
     // The one worker is busy, so the claimed message waits its turn in memory.
     world.produce([step("b", 1)]).await;
-    let service = Running::start(world.builder().consume(world.settings().concurrency(1), gate.plain(|| Ok(())), ())).await;
+    let service =
+        Running::start(world.builder().consume(world.settings().concurrency(1), gate.plain(|| Ok(())), ()))
+            .await;
     eventually!(gate.reached() == 1);
     let id = world.stored().await[0].id;
     world.admin.retry(id).await.unwrap();

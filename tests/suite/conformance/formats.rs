@@ -47,7 +47,9 @@ async fn each_format_is_stored_raw_and_read_again_when_drained() {
     eventually!(world.stored().await.len() == 11);
     service.stop().await;
     let stored = world.stored().await;
-    assert!(stored.iter().map(|message| message.value()).eq(records().iter().map(|raw| raw.value.as_deref())));
+    assert!(
+        stored.iter().map(|message| message.value()).eq(records().iter().map(|raw| raw.value.as_deref()))
+    );
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
     world.admin.retry(stored[0].id).await.unwrap();

@@ -24,14 +24,16 @@ fn line(text: &str) -> Raw {
 }
 
 async fn consume(world: &World, group: Group, succeeds: bool) -> Running {
-    let handlers = world.handlers(move |_| if succeeds { Ok(()) } else { Err(HandlerError::permanent("no")) });
+    let handlers =
+        world.handlers(move |_| if succeeds { Ok(()) } else { Err(HandlerError::permanent("no")) });
     Running::start(world.builder().consume(group, handlers, ())).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hook_supplies_everything_and_its_failures_stop_nothing() {
     let world = World::on(Broker::new(), 1).await;
-    let lines = ["panic", "short", ",step,1,a,9", "9,step,0,a,9", "1,step,1,a,1", "1,step,1,a,1", "2,step,2,a,2"];
+    let lines =
+        ["panic", "short", ",step,1,a,9", "9,step,0,a,9", "1,step,1,a,1", "1,step,1,a,1", "2,step,2,a,2"];
     world.broker.produce("steps", lines.map(line)).await;
     let service = consume(&world, world.settings().read_with(read_line), true).await;
     eventually!(world.broker.committed("steps", &world.group) == 7);
@@ -61,7 +63,10 @@ async fn a_hook_applies_to_checks_and_to_every_message_that_is_drained() {
     service.stop().await;
 
     let found = world.admin.check(group.clone(), &world.handlers(|_| Ok(()))).await.unwrap();
-    assert!(matches!(&found[..], [(_, Obstacle::Unreadable(why))] if why.contains("five fields")), "{found:?}");
+    assert!(
+        matches!(&found[..], [(_, Obstacle::Unreadable(why))] if why.contains("five fields")),
+        "{found:?}"
+    );
     let _service = consume(&world, group, true).await;
     world.admin.retry(world.stored().await[0].id).await.unwrap();
     eventually!(world.count("effects").await == 2 && world.states().await == [Dead]);
@@ -76,7 +81,36 @@ async fn a_keyless_message_is_not_stranded_when_a_new_hook_changes_its_id() {
     service.stop().await;
 
     let handlers = world.handlers(|step| if step.attempt() < 3 { Err("again".into()) } else { Ok(()) });
-    let _service = Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
+    let _service =
+        Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
     world.admin.retry(world.stored().await[0].id).await.unwrap();
     eventually!(world.count("effects").await == 1 && world.count("omnibox.holds").await == 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hook_supplies_the_source() {
+    let world = World::new().await;
+    world
+        .broker
+        .produce("steps", [step("shop", 1).raw().header("source", "spam"), step("spam", 1).raw()])
+        .await;
+    let group = world.settings().only_sources(["shop"]).read_with(|record| {
+        record.set_source(String::from_utf8(record.key().unwrap_or_default().into())?);
+        Ok(())
+    });
+    let service = consume(&world, group, true).await;
+    eventually!((service.stats.handled(), service.stats.skipped()) == (1, 1));
+    assert_eq!(world.effects().await, keyed([step("shop", 1)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_keyless_message_with_a_hooked_id_can_be_retried() {
+    let world = World::new().await;
+    world.broker.produce("steps", [line("1,step,1,a,1")]).await;
+    let failing = consume(&world, world.settings().read_with(read_line), false).await;
+    eventually!(world.states().await == [Dead]);
+    failing.stop().await;
+    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    let _service = consume(&world, world.settings().read_with(read_line), true).await;
+    eventually!(world.count("effects").await == 1);
 }

@@ -43,12 +43,16 @@ async fn a_repeat_returns_the_first_id_and_the_transaction_goes_on() {
 async fn the_longest_key_is_taken_once_per_topic() {
     let world = World::new().await;
     // Random, so that the index cannot compress it.
-    let random = |length| String::from_iter((0..64).map(|_| Uuid::new_v4().simple().to_string()))[..length].to_owned();
+    let random =
+        |length| String::from_iter((0..64).map(|_| Uuid::new_v4().simple().to_string()))[..length].to_owned();
     let (key, topics) = (random(2048), [random(249), random(249)]);
     for repeated in [false, true] {
         for topic in topics.clone() {
             let draft = Draft::json(topic, "t", &1).unwrap().idempotency_key(&key);
-            assert_eq!(Outbox::new().publish_standalone(&world.pool, draft).await.unwrap().repeated, repeated);
+            assert_eq!(
+                Outbox::new().publish_standalone(&world.pool, draft).await.unwrap().repeated,
+                repeated
+            );
         }
     }
 }

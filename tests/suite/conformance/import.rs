@@ -1,6 +1,6 @@
 //! Taking over from omni-box. `tests/interop` does it with the real package.
 
-use omnibox::{Error, Handlers, HandlerError, Imported, OmniBoxInbox, On};
+use omnibox::{Error, HandlerError, Handlers, Imported, OmniBoxInbox, On};
 
 use super::World;
 use crate::support::{Broker, Raw, Step, eventually, keyed, step};
@@ -19,7 +19,10 @@ async fn add_row(world: &World, id: &str, status: &str, days_ago: i64) {
 }
 
 async fn import(world: &World) -> omnibox::Result<Imported> {
-    world.admin.import_omni_box(&world.group, &OmniBoxInbox::new("old").topics_as_in(world.broker.kafka())).await
+    world
+        .admin
+        .import_omni_box(&world.group, &OmniBoxInbox::new("old").topics_as_in(world.broker.kafka()))
+        .await
 }
 
 /// As Debezium sends it: omni-box does not know this header for an id.
@@ -29,11 +32,14 @@ fn known_by_place(step: Step) -> Raw {
 }
 
 /// omni-box has handled steps 1 and 2, which follow step 0 on the broker.
-async fn take_over(handlers: impl FnOnce(&World) -> Handlers<(), super::Db>) -> (World, crate::support::Running) {
+async fn take_over(
+    handlers: impl FnOnce(&World) -> Handlers<(), super::Db>,
+) -> (World, crate::support::Running) {
     let mut broker = Broker::new();
     broker.prefix += "live.";
     let world = with_inbox(broker).await;
-    let records = [step("a", 0).raw(), step("a", 1).raw(), known_by_place(step("a", 2)), known_by_place(step("a", 3))];
+    let records =
+        [step("a", 0).raw(), step("a", 1).raw(), known_by_place(step("a", 2)), known_by_place(step("a", 3))];
     world.broker.produce("steps", records).await;
     let place = |offset| format!("{}steps:0:{offset}", world.broker.prefix);
     add_row(&world, "a-1", "completed", 2).await;
@@ -73,7 +79,8 @@ async fn imported_marks_are_pruned_like_any_other() {
     add_row(&world, "old", "completed", 30).await;
     add_row(&world, "recent", "completed", 1).await;
     import(&world).await.unwrap();
-    let _registered = world.builder().consume(world.settings(), world.handlers(|_| Ok(())), ()).build().await.unwrap();
+    let _registered =
+        world.builder().consume(world.settings(), world.handlers(|_| Ok(())), ()).build().await.unwrap();
     world.produce([step("a", 1)]).await;
     world.admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap();
     assert_eq!(world.count("omnibox.marks").await, 1);

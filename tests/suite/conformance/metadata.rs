@@ -17,7 +17,12 @@ async fn metadata_reaches_the_handler() {
     let time: DateTime<Utc> = "1969-07-20T20:17:40.123456Z".parse().unwrap();
     let draft = |n| {
         let draft = Draft::new(&step("a", n)).unwrap().source("shop").aggregate("order", 7).tenant_id("acme");
-        draft.correlation_id("r").causation_id("c").traceparent(TRACE).occurred_at(time).header("channel", "web")
+        draft
+            .correlation_id("r")
+            .causation_id("c")
+            .traceparent(TRACE)
+            .occurred_at(time)
+            .header("channel", "web")
     };
     world.publish([draft(1)]).await;
     world.publish([draft(2), draft(3)]).await;
@@ -54,7 +59,11 @@ async fn a_handlers_event_inherits_from_its_cause() {
     let handlers = Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, _| {
         Box::pin(async move {
             let echo = Draft::json("echoes", "echo", &step.n)?.key("a");
-            let echo = if step.n == 3 { echo.tenant_id("own").correlation_id("own").causation_id("own") } else { echo };
+            let echo = if step.n == 3 {
+                echo.tenant_id("own").correlation_id("own").causation_id("own")
+            } else {
+                echo
+            };
             // Not the outbox that the handler is given.
             Outbox::new().publish(tx, echo).await?;
             Ok(())
@@ -63,7 +72,8 @@ async fn a_handlers_event_inherits_from_its_cause() {
     let _service = Running::start(world.builder().relay().consume(world.settings(), handlers, ())).await;
     let seen = world.broker.read("echoes", |seen| seen.len() >= 4);
     let of = |index: usize| {
-        ["correlation_id", "causation_id", "tenant_id", "traceparent", "source"].map(|name| seen[index].1.text(name))
+        ["correlation_id", "causation_id", "tenant_id", "traceparent", "source"]
+            .map(|name| seen[index].1.text(name))
     };
     assert_eq!(of(0), [Some("request"), Some("a-1"), Some("acme"), Some(TRACE), None]);
     assert_eq!(of(1), [Some("a-2"), Some("a-2"), None, None, None]);
@@ -75,9 +85,13 @@ async fn a_handlers_event_inherits_from_its_cause() {
 #[test]
 fn a_cause_can_be_named_outside_a_handler() {
     let cause = Event::new(step("a", 1)).with_id("first").with_header("tenant_id", "acme");
-    let arguments = Draft::new(&step("a", 2)).unwrap().correlation_id("own").caused_by(&cause).into_sql().unwrap();
+    let arguments =
+        Draft::new(&step("a", 2)).unwrap().correlation_id("own").caused_by(&cause).into_sql().unwrap();
     let value = |wanted| arguments.named().find(|(name, _)| *name == wanted).unwrap().1;
-    assert_eq!(["causation_id", "tenant_id", "correlation_id"].map(value), ["first", "acme", "own"].map(Some));
+    assert_eq!(
+        ["causation_id", "tenant_id", "correlation_id"].map(value),
+        ["first", "acme", "own"].map(Some)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -94,7 +108,8 @@ async fn a_plain_header_cannot_stand_for_metadata() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tombstone_published_on_its_own_has_a_key_and_no_value() {
     let world = World::new().await;
-    let published = Outbox::new().publish_standalone(&world.pool, Draft::tombstone("steps", "a")).await.unwrap();
+    let published =
+        Outbox::new().publish_standalone(&world.pool, Draft::tombstone("steps", "a")).await.unwrap();
     let handlers = Handlers::new().handle(On::tombstones("steps"), |_: Event<Tombstone>, _| async { Ok(()) });
     let service = Running::start(world.builder().relay().consume(world.settings(), handlers, ())).await;
     eventually!(service.stats.handled() == 1);

@@ -42,9 +42,15 @@ async fn a_time_may_be_years_away_on_either_side() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relay_filters_on_source_and_aggregate() {
     let world = World::new().await;
-    let events =
-        [("1", "till", "order", 7), ("2", "shop", "cart", 7), ("3", "shop", "order", 8), ("4", "shop", "order", 7)];
-    world.publish(events.map(|(json, source, kind, id)| draft(json).source(source).aggregate(kind, id))).await;
+    let events = [
+        ("1", "till", "order", 7),
+        ("2", "shop", "cart", 7),
+        ("3", "shop", "order", 8),
+        ("4", "shop", "order", 7),
+    ];
+    world
+        .publish(events.map(|(json, source, kind, id)| draft(json).source(source).aggregate(kind, id)))
+        .await;
     let relay = Relay::default().filter(|record| {
         let found = ["source", "aggregate_type", "aggregate_id"].map(|name| record.headers().get(name));
         found == ["shop", "order", "7"].map(Some)

@@ -15,8 +15,9 @@ fn rounds(keys: i64, rounds: std::ops::Range<i64>) -> Vec<Step> {
 #[tokio::test(flavor = "multi_thread")]
 async fn order_holds_through_retries_and_a_second_replica() {
     // Tansu 0.6 keeps a leader that has left, so a group of several members needs the mock cluster.
-let world = World::mocked().await;
-    let flaky = world.handlers(|step| if step.n % 7 == 3 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });
+    let world = World::mocked().await;
+    let flaky = world
+        .handlers(|step| if step.n % 7 == 3 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });
     let replica = || Running::start(world.builder().relay().consume(world.settings(), flaky.clone(), ()));
     let first = replica().await;
     world.publish(&rounds(10, 0..20)).await;
@@ -59,7 +60,8 @@ async fn a_slow_key_delays_no_other_in_its_partition() {
 async fn events_without_a_key_never_wait() {
     let world = World::on(Broker::new(), 1).await;
     world.broker.produce("steps", (0..3).map(|n| Raw { key: None, ..step("none", n).raw() })).await;
-    let _service = world.consume(world.handlers(|step| if step.n == 0 { Err("no".into()) } else { Ok(()) })).await;
+    let _service =
+        world.consume(world.handlers(|step| if step.n == 0 { Err("no".into()) } else { Ok(()) })).await;
     eventually!(world.count("effects").await == 2 && world.states().await == [MessageState::Dead]);
 }
 
@@ -83,7 +85,9 @@ async fn a_refused_record_is_not_overtaken_by_the_next_of_its_key() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relay_holds_a_dead_events_key_through_a_restart() {
     let world = World::mocked().await;
-    let small = || omnibox::Omnibox::builder(world.pool.clone(), world.broker.kafka().set("message.max.bytes", "2000"));
+    let small = || {
+        omnibox::Omnibox::builder(world.pool.clone(), world.broker.kafka().set("message.max.bytes", "2000"))
+    };
     let too_big = Draft::new(&step("a", 1)).unwrap().header("padding", "x".repeat(4000));
     world.publish([too_big, Draft::new(&step("a", 2)).unwrap(), Draft::new(&step("b", 1)).unwrap()]).await;
     let relay = Running::start(small().relay()).await;
@@ -169,5 +173,9 @@ async fn a_consumer_that_was_paused_goes_on_after_a_rebalance() {
     world.renewals(4).await;
     gate.open();
     eventually!(world.count("omnibox.marks").await == 450);
-    assert_eq!(first.stats.handled() + second.stats.handled(), 450, "running handlers finished before the handover");
+    assert_eq!(
+        first.stats.handled() + second.stats.handled(),
+        450,
+        "running handlers finished before the handover"
+    );
 }

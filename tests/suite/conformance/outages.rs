@@ -2,7 +2,9 @@
 
 use anyhow::Context as _;
 use omnibox::{Draft, Failure as _, Group, MessageState::Waiting};
-use rdkafka::types::RDKafkaRespErr::{RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED};
+use rdkafka::types::RDKafkaRespErr::{
+    RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
+};
 
 use super::World;
 use crate::support::{Fault, Running, eventually, keyed, quick_retry, step};
@@ -54,7 +56,8 @@ async fn while_the_broker_is_down_events_stay_in_the_log() {
     let world = World::mocked().await;
     world.broker.mock().broker_down(1).unwrap();
     let impatient = world.broker.kafka().set("message.timeout.ms", "100");
-    let builder = omnibox::Omnibox::builder(world.pool.clone(), impatient).lease(std::time::Duration::from_secs(3));
+    let builder =
+        omnibox::Omnibox::builder(world.pool.clone(), impatient).lease(std::time::Duration::from_secs(3));
     let service = Running::start(builder.relay()).await;
     world.publish(&Vec::from_iter((0..50).map(|n| step(n % 5, n)))).await;
     // Four renewals of the lease outlast the send's timeout and a probe of the broker.

@@ -40,7 +40,9 @@ async fn skipped_and_stale_messages_are_undone_marked_and_counted() {
 async fn a_message_that_is_put_off_holds_its_key_until_then_and_spends_nothing() {
     let (world, early) = (World::new().await, Fault::default());
     let too_early = early.clone();
-    let handlers = world.handlers(move |_| too_early.check().map_err(|why| HandlerError::retry_after(Duration::from_hours(1), why)));
+    let handlers = world.handlers(move |_| {
+        too_early.check().map_err(|why| HandlerError::retry_after(Duration::from_hours(1), why))
+    });
     world.produce([step("a", 1), step("a", 2)]).await;
     let service = world.consume(handlers).await;
     eventually!(world.states().await == [Waiting, Waiting]);
@@ -107,7 +109,9 @@ async fn landing_first_commits_offsets_that_no_handler_has_reached() {
     let (world, gate) = (World::new().await, Gate::default());
     let steps = || (0..300).map(|n| step(n % 3, n));
     world.produce(steps()).await;
-    let service = Running::start(world.builder().consume(world.settings().land_first(), gate.plain(|| Ok(())), ())).await;
+    let service =
+        Running::start(world.builder().consume(world.settings().land_first(), gate.plain(|| Ok(())), ()))
+            .await;
     eventually!(world.broker.committed("steps", &world.group) == 300);
     assert_eq!((world.count("omnibox.messages").await, service.stats.handled()), (300, 0));
     drop(service);
@@ -143,4 +147,37 @@ async fn a_source_that_only_another_binary_handles_waits_for_it() {
     let _new = world.consume(only("app")).await;
     eventually!(world.states().await == [Unhandled]);
     assert_eq!(world.effects().await, keyed([step("shop", 1), step("app", 1)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_only_lands_leaves_the_running_to_another() {
+    let world = World::new().await;
+    world.produce((0..30).map(|n| step(n % 3, n))).await;
+    let lander =
+        Running::start(world.builder().consume(world.settings().land_only(), world.handlers(|_| Ok(())), ()))
+            .await;
+    eventually!(world.broker.committed("steps", &world.group) == 30);
+    assert_eq!((world.count("omnibox.messages").await, lander.stats.handled()), (30, 0));
+    lander.stop().await;
+
+    let runner = world.consume(world.handlers(|_| Ok(()))).await;
+    eventually!(runner.stats.handled() == 30);
+    assert_eq!(world.effects().await, keyed((0..30).map(|n| step(n % 3, n))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_most_once_spends_nothing_while_a_step_keeps_the_handler_from_being_called() {
+    let world = World::new().await;
+    world.produce([step("a", -1)]).await;
+    let handlers =
+        applying(Handlers::new(), On::event("steps").policy(HandlerPolicy::new().at_most_once()), "");
+    let group = world.settings().step(omnibox::CircuitBreaker::new(1, Duration::from_hours(1)));
+    let service = Running::start(world.builder().consume(group, handlers.clone(), ())).await;
+    eventually!(service.stats.failures() == 1 && world.states().await == [Dead]);
+    world.produce([step("b", 1)]).await;
+    eventually!(service.stats.failures() > 5);
+    service.stop().await;
+
+    let _service = world.consume(handlers).await;
+    eventually!(world.count("effects").await == 1 && world.states().await == [Dead]);
 }

@@ -88,7 +88,9 @@ async fn each_kind_of_failure_has_its_outcome_and_holds_only_its_key() {
         world.publish([&step("healthy", 0)]).await;
         let unsent = world.unsent().await;
         expected.iter().all(|&(key, state, attempts)| {
-            unsent.iter().any(|it| (it.key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts))
+            unsent
+                .iter()
+                .any(|it| (it.key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts))
         })
     });
     assert_eq!(Vec::from_iter(keyed(steps_in(&queue)).into_keys()), ["healthy"]);
@@ -141,7 +143,9 @@ impl Publisher for Batching {
             1 => Ok(vec![Ok(())]),
             _ => {
                 records[1..].iter().for_each(|record| self.0.push(record.clone()));
-                Ok((0..records.len()).map(|index| if index == 0 { Err("one".into()) } else { Ok(()) }).collect())
+                Ok((0..records.len())
+                    .map(|index| if index == 0 { Err("one".into()) } else { Ok(()) })
+                    .collect())
             }
         }
     }
@@ -161,7 +165,8 @@ async fn what_fails_in_a_batch_is_sent_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn kafka_is_a_publisher_too() {
     let world = World::new().await;
-    let record = Record::new("steps", r#"{"key":"secret","n":1}"#).with_key("secret").with_header("h", "secret");
+    let record =
+        Record::new("steps", r#"{"key":"secret","n":1}"#).with_key("secret").with_header("h", "secret");
     Transport::from(world.broker.kafka()).publish(&record).await.unwrap();
     assert_eq!(world.delivered(1)["secret"], [1]);
     assert_eq!(format!("{record:?}"), r#"Record { topic: "steps", headers: ["h"], .. }"#);

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use omnibox::{Admin, Error, Group, Handlers, Kafka, Omnibox, On, Outbox, Retry};
-use sqlx::{SqlSafeStr as _, migrate::{Migration, MigrationType, Migrator}, pool::PoolOptions};
+use sqlx::{
+    SqlSafeStr as _,
+    migrate::{Migration, MigrationType, Migrator},
+    pool::PoolOptions,
+};
 
 use super::{Db, World};
 use crate::support::{Running, Step, TestDatabase, TestDriver, eventually, step};
@@ -11,7 +15,13 @@ use crate::support::{Running, Step, TestDatabase, TestDriver, eventually, step};
 #[tokio::test(flavor = "multi_thread")]
 async fn many_replicas_migrate_at_once_beside_the_hosts_own_migrations() {
     let database = TestDatabase::<Db>::new().await;
-    let hosts = Migration::new(1, "host".into(), MigrationType::Simple, "CREATE TABLE log (n int)".into_sql_str(), false);
+    let hosts = Migration::new(
+        1,
+        "host".into(),
+        MigrationType::Simple,
+        "CREATE TABLE log (n int)".into_sql_str(),
+        false,
+    );
     let hosts = Migrator::with_migrations(vec![hosts]);
     hosts.run(&database.pool).await.unwrap();
 
@@ -31,7 +41,8 @@ async fn another_schema_and_mapped_topics_work_end_to_end() {
     let world = World::new().await;
     world.broker.create_topic("prod.walks", 1).await;
     let kafka = world.broker.kafka().map_topic("steps", format!("{}prod.walks", world.broker.prefix));
-    let handlers = world.handlers(|step| if step.topic() == "steps" { Ok(()) } else { Err("unmapped".into()) });
+    let handlers =
+        world.handlers(|step| if step.topic() == "steps" { Ok(()) } else { Err("unmapped".into()) });
     // A word that SQL reserves.
     let builder = Omnibox::builder(world.pool.clone(), kafka).schema("order").migrate();
     let service = Running::start(builder.relay().consume(world.settings(), handlers, ())).await;
@@ -49,7 +60,8 @@ async fn a_pool_of_one_connection_is_enough() {
     let world = World::new().await;
     let steps = Vec::from_iter((0..60).map(|n| step(n % 6, n)));
     world.publish(&steps).await;
-    let flaky = world.handlers(|step| if step.n == 7 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });
+    let flaky =
+        world.handlers(|step| if step.n == 7 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });
     let builder = world.builder_on(Db::pool(&world.database.url, PoolOptions::new().max_connections(1)));
     let service = Running::start(builder.relay().consume(world.settings(), flaky, ())).await;
     eventually!(service.stats.handled() == 60);

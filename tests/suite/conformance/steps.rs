@@ -6,10 +6,12 @@ use std::{
 };
 
 use omnibox::{
-    CircuitBreaker, DeadLetters, Draft, Failure as _, HandlerResult, MessageState::*, Next, Outcome, Relay, Work,
-    async_trait,
+    CircuitBreaker, DeadLetters, Draft, Failure as _, HandlerResult, MessageState::*, Next, Outcome, Relay,
+    Work, async_trait,
 };
-use rdkafka::types::RDKafkaRespErr::{RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED};
+use rdkafka::types::RDKafkaRespErr::{
+    RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
+};
 
 use super::World;
 use crate::support::{Fault, Running, eventually, keyed, quick_retry, step};
@@ -45,7 +47,14 @@ async fn steps_nest_around_a_handler_and_cannot_commit_half_of_its_work() {
     let service = Running::start(world.builder().consume(group, handlers, ())).await;
     eventually!((service.stats.handled(), service.stats.skipped()) == (1, 3));
     assert_eq!(world.effects().await, keyed([step("a", 1)]));
-    let expected = ["inner a Done", "outer a Done", "inner a Permanent", "outer a Done", "inner a Failed", "outer a Done"];
+    let expected = [
+        "inner a Done",
+        "outer a Done",
+        "inner a Permanent",
+        "outer a Done",
+        "inner a Failed",
+        "outer a Done",
+    ];
     assert_eq!(*log.lock().unwrap(), expected);
 }
 
@@ -53,7 +62,8 @@ async fn steps_nest_around_a_handler_and_cannot_commit_half_of_its_work() {
 async fn steps_run_around_each_send_of_a_relay() {
     let (world, log) = (World::new().await, Log::default());
     world.publish([&step("dropped", 1), &step("a", 1), &step("a", 2)]).await;
-    let relay = Running::start(world.builder().relay_with(Relay::default().step(Lenient("sent", log.clone())))).await;
+    let relay =
+        Running::start(world.builder().relay_with(Relay::default().step(Lenient("sent", log.clone())))).await;
     eventually!(relay.stats.relayed() == 3);
     assert_eq!(world.delivered(2), keyed([step("a", 1), step("a", 2)]));
     assert_eq!(*log.lock().unwrap(), ["sent a Done"; 2]);
@@ -108,7 +118,10 @@ async fn a_dead_letter_outlasts_an_outage_of_its_topic_and_a_restart() {
     for (record, reason) in records.iter().zip(["refused", "its schema_version header names no version"]) {
         let (_, letter) = letters.iter().find(|(_, letter)| letter.key == record.key).unwrap();
         assert!(letter.value == record.value && letter.headers.starts_with(&record.headers));
-        assert_eq!(["dead_topic", "dead_queue", "dead_reason"].map(|name| letter.text(name).unwrap()), ["steps", "group", reason]);
+        assert_eq!(
+            ["dead_topic", "dead_queue", "dead_reason"].map(|name| letter.text(name).unwrap()),
+            ["steps", "group", reason]
+        );
     }
 }
 

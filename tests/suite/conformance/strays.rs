@@ -19,7 +19,8 @@ async fn what_cannot_be_decoded_is_stored_byte_for_byte_with_its_reason() {
         (step("deep", 1).raw().value("[".repeat(100_000)), "step"),
         (step("version", 1).raw().header("schema_version", "99999999999999999999"), "names no version"),
     ];
-    let fine = step("fine", 1).raw().value("\u{feff}{\"key\": \"fine\", \"n\": 1}").header("schema_version", "v1");
+    let fine =
+        step("fine", 1).raw().value("\u{feff}{\"key\": \"fine\", \"n\": 1}").header("schema_version", "v1");
     world.broker.produce("steps", records.iter().map(|(raw, _)| raw.clone()).chain([fine])).await;
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
 
@@ -29,7 +30,12 @@ async fn what_cannot_be_decoded_is_stored_byte_for_byte_with_its_reason() {
     for (raw, reason) in records {
         let found = stored.iter().find(|message| message.key() == raw.key.as_deref()).unwrap();
         assert_eq!((found.state, found.value()), (Dead, raw.value.as_deref()));
-        assert!(found.headers().iter().eq(raw.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()))));
+        assert!(
+            found
+                .headers()
+                .iter()
+                .eq(raw.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
+        );
         assert!(found.error.as_ref().unwrap().contains(reason), "{:?}", found.error);
     }
 }
@@ -38,7 +44,10 @@ async fn what_cannot_be_decoded_is_stored_byte_for_byte_with_its_reason() {
 async fn an_offset_is_committed_only_once_its_record_is_stored() {
     let world = World::on(Broker::new(), 1).await;
     world.execute("ALTER TABLE omnibox.messages RENAME COLUMN stored_at TO broken").await;
-    world.broker.produce("steps", [step("a", 1).raw(), step("b", 1).raw().value("?"), step("c", 1).raw()]).await;
+    world
+        .broker
+        .produce("steps", [step("a", 1).raw(), step("b", 1).raw().value("?"), step("c", 1).raw()])
+        .await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(service.stats.handled() == 2 && service.stats.failures() > 2);
     service.stop().await;
@@ -54,7 +63,10 @@ async fn an_unhandled_type_holds_nothing_and_can_be_replayed() {
     let world = World::new().await;
     let of_type = |n, event_type| step("a", n).raw().header("event_type", event_type);
     let tombstone = Raw { value: None, ..step("a", 4).raw() };
-    world.broker.produce("steps", [of_type(1, "other"), of_type(2, "noise"), of_type(3, "step"), tombstone]).await;
+    world
+        .broker
+        .produce("steps", [of_type(1, "other"), of_type(2, "noise"), of_type(3, "step"), tombstone])
+        .await;
     let handlers = world.handlers(|_| Ok(())).ignore("steps", "noise");
     let service = world.consume(handlers.clone()).await;
     eventually!((service.stats.handled(), service.stats.skipped()) == (1, 2));
@@ -76,10 +88,14 @@ async fn an_unhandled_type_holds_nothing_and_can_be_replayed() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tombstone_goes_to_a_handler_that_asks_for_it() {
     let world = World::new().await;
-    world.broker.produce("steps", [step("a", 1).raw(), Raw { key: Some("a".into()), ..Raw::default() }]).await;
-    let handlers = world.handlers(|_| Ok(())).handle_in_transaction(On::tombstones("steps"), |gone, tx, _| {
-        Box::pin(async move { Ok(step(gone.key().unwrap(), -1).apply(tx).await?) })
-    });
+    world
+        .broker
+        .produce("steps", [step("a", 1).raw(), Raw { key: Some("a".into()), ..Raw::default() }])
+        .await;
+    let handlers =
+        world.handlers(|_| Ok(())).handle_in_transaction(On::tombstones("steps"), |gone, tx, _| {
+            Box::pin(async move { Ok(step(gone.key().unwrap(), -1).apply(tx).await?) })
+        });
     let _service = world.consume(handlers).await;
     eventually!(world.count("effects").await == 2);
     assert_eq!(world.effects().await["a"], [1, -1]);
@@ -100,6 +116,10 @@ async fn records_that_expired_unread_are_recorded_as_lost() {
     }
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(world.effects().await["a"].contains(&12));
-    let (first_kept, lost) = (world.effects().await["a"][1], world.admin.lost_ranges(&world.group).await.unwrap());
-    assert!(matches!(&lost[..], [lost] if lost.topic == "steps" && lost.offsets == (1..=first_kept - 1)), "{lost:?}");
+    let (first_kept, lost) =
+        (world.effects().await["a"][1], world.admin.lost_ranges(&world.group).await.unwrap());
+    assert!(
+        matches!(&lost[..], [lost] if lost.topic == "steps" && lost.offsets == (1..=first_kept - 1)),
+        "{lost:?}"
+    );
 }

@@ -26,6 +26,8 @@ pub(super) struct Contents {
     pub id_scope: Option<String>,
     /// The payload, where it is not the whole value.
     pub payload: Option<Vec<u8>>,
+    /// What a hook has put in place of the source.
+    pub source: Option<String>,
     /// Why the record cannot be read.
     pub fault: Option<String>,
 }

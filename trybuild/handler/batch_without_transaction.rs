@@ -1,0 +1,10 @@
+include!("../orders.rs");
+
+omnibox::handlers!(state = App, database = sqlx::Postgres);
+
+#[event_handler(topic = "orders", event_type = "order.placed", version = 1)]
+async fn bill(_orders: Vec<Event<OrderPlaced>>) -> HandlerResult {
+    Ok(())
+}
+
+fn main() {}
