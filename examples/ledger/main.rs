@@ -28,7 +28,7 @@ async fn main() -> anyhow::Result<()> {
         .build()
         .await?;
 
-    let (stats, stop) = (service.stats(), common::stop_requested()?);
+    let (stats, stop) = (service.stats(), omnibox::shutdown_signal()?);
     tracing::info!("the ledger is open");
     service.run_until(stop).await?;
     tracing::info!(booked = stats.handled(), duplicates = stats.duplicates(), "the ledger is closed");

@@ -60,7 +60,7 @@ async fn serve<S: Clone + Send + Sync + 'static>(
         .consume(name, handlers, state)
         .build()
         .await?;
-    let stop = common::stop_requested()?;
+    let stop = omnibox::shutdown_signal()?;
     tracing::info!("{name} is running");
     Ok(service.run_until(stop).await?)
 }

@@ -48,7 +48,7 @@ async fn main() -> anyhow::Result<()> {
     let address = env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".into());
     let listener =
         TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
-    let signal = common::stop_requested()?;
+    let signal = omnibox::shutdown_signal()?;
     tracing::info!("listening on {}", listener.local_addr()?);
 
     // A signal stops omnibox, and the end of omnibox, for whatever reason, stops the server. Both finish their

@@ -6,7 +6,6 @@ mod database;
 mod failure;
 mod kafka;
 mod logging;
-mod signals;
 
 use std::process::ExitCode;
 

@@ -4,7 +4,7 @@ use omnibox::{Database, Omnibox, Settings};
 use sqlx::Pool;
 
 use super::Command;
-use crate::{failure::Failure, kafka::KafkaArguments, signals};
+use crate::{failure::Failure, kafka::KafkaArguments};
 
 #[derive(clap::Args)]
 pub(crate) struct Relay {
@@ -29,7 +29,7 @@ impl Command for Relay {
             .build()
             .await?;
         // Until here nothing is in flight, and a signal may end the process at once.
-        let stop = signals::stop_requested().map_err(Failure::Signals)?;
+        let stop = omnibox::shutdown_signal().map_err(Failure::Signals)?;
         let stats = service.stats();
         tracing::info!(name = self.name, schema, "started; one process of this name leads at a time");
         service.run_until(stop).await?;

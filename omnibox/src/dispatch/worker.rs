@@ -39,7 +39,9 @@ impl Dispatcher {
     /// Starts over for as long as the database is out. Returns the job to do next, if one is ready.
     async fn see_through(&self, mut job: Job) -> Option<Job> {
         let (company, stop) = (&self.context.company, &self.context.stop);
-        if let Plan::Batch(rules) = self.plan(&job) {
+        if let Job::Arrived(arrival) = &job
+            && let Plan::Batch(rules) = self.plan_arrival(arrival)
+        {
             // A batch may wait out an outage, so it keeps company only part by part.
             return self.in_batch(&job, Some(rules), true).await;
         }

@@ -284,7 +284,7 @@ async fn a_handler_writes_through_the_transaction_or_its_connection() {
 async fn a_handlers_own_error_type_is_retried() {
     let (router, _) = table(handlers());
     let error = deliver(&router, message("payments", "paid", "1", Some("0"))).await.unwrap_err();
-    assert_eq!(format!("{error:?}"), "Counted: nothing was paid");
+    assert_eq!(format!("{error:?}"), "Failed: nothing was paid");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod builder;
 mod cycle;
 mod import;
 mod parts;
+mod signals;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -12,6 +13,7 @@ pub use admin::{Admin, Obstacle, Queue};
 pub use builder::Builder;
 pub use cycle::Cycle;
 pub use import::{Imported, OmniBoxInbox};
+pub use signals::shutdown_signal;
 use sqlx::Pool;
 use tokio::{sync::RwLock, task::JoinSet};
 use tokio_util::sync::CancellationToken;

@@ -52,7 +52,7 @@ impl Tx<'_> {
         self.lock_schema().await?;
         let triggers = self.triggers(capture).await?;
         let find = match triggers.dialect {
-            Dialect::Postgres => "SELECT 1 FROM pg_trigger WHERE tgname = $1",
+            Dialect::Postgres => "SELECT 1 FROM pg_trigger WHERE tgname = '!' || $1",
             Dialect::Sqlite => "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND instr(name, $1) = 1",
         };
         let found = self.query(find).bind(&*triggers.name).count().await?;

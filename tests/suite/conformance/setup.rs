@@ -72,7 +72,10 @@ async fn a_pool_of_one_connection_is_enough() {
 #[tokio::test(flavor = "multi_thread")]
 async fn start_up_reports_every_mistake_at_once() {
     let database = TestDatabase::<Db>::new().await;
-    let kafka = Kafka::new("127.0.0.1:1").set("acks", "0").set("linger.mss", "1").set("linger.ms", "hunter2");
+    let kafka = Kafka::new("kafka://me:hunter2@127.0.0.1:1")
+        .set("acks", "0")
+        .set("linger.mss", "1")
+        .set("linger.ms", "hunter2");
     let once = Handlers::new().handle(On::<Step>::event("steps"), |_, _| async { Ok(()) });
     let line = line!() - 1;
     let careless = Group::new("careless").concurrency(0).timeout(Duration::ZERO).retry(Retry::attempts(0));
@@ -97,6 +100,7 @@ async fn start_up_reports_every_mistake_at_once() {
         "`acks` cannot be set",
         "`linger.mss`",
         "`linger.ms`",
+        "not as URLs",
         "topic mapping",
     ] {
         assert!(text.contains(mistake), "{mistake:?} is not in {text}");

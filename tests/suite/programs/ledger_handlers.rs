@@ -7,6 +7,8 @@ mod example {
     #[allow(dead_code, reason = "only the service mounts the set")]
     pub(super) mod handlers;
 }
+#[path = "../../../examples/common/tables.rs"]
+mod tables;
 
 use example::{entries, events::PaymentReceived, handlers::post_entry};
 use futures_util::future::try_join_all;
@@ -26,7 +28,7 @@ async fn a_payment_is_booked_and_announced_unless_it_is_negative() {
     let mut tx = database.pool.begin().await.unwrap();
     // The search path of a role named `omnibox`.
     Postgres::execute(&mut tx, "SET LOCAL search_path = omnibox, public".into()).await.unwrap();
-    entries::create_table(&mut tx).await.unwrap();
+    sqlx::raw_sql(entries::CREATE_TABLE).execute(&mut *tx).await.unwrap();
 
     post_entry(payment(0), &mut tx, Outbox::new()).await.unwrap();
     assert!(post_entry(payment(-1), &mut tx, Outbox::new()).await.unwrap_err().is_permanent());
@@ -42,6 +44,8 @@ async fn a_payment_is_booked_and_announced_unless_it_is_negative() {
 async fn many_replicas_can_create_the_table_at_once() {
     let database = TestDatabase::<Postgres>::new().await;
     let mut connections = try_join_all([(); 8].map(|()| database.pool.acquire())).await.unwrap();
-    try_join_all(connections.iter_mut().map(|connection| entries::create_table(connection))).await.unwrap();
+    try_join_all(connections.iter_mut().map(|connection| tables::create(connection, entries::CREATE_TABLE)))
+        .await
+        .unwrap();
     assert_eq!(Postgres::pairs(&database.pool, "SELECT account, id FROM ledger_entries".into()).await, []);
 }

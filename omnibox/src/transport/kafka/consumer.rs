@@ -52,6 +52,7 @@ pub(super) fn subscribe(
     let span = tracing::Span::current();
     let run = move || {
         let (_leaving, _span) = (leaving, span.enter());
+        tracing::info!("joining the consumer group");
         while let Err(error) = pump(&consumer, &sender) {
             tracing::warn!(%error, "the Kafka consumer failed for good; making a new one");
             thread::sleep(PAUSE_AFTER);
@@ -112,9 +113,9 @@ impl ClientContext for Partitions {
 impl ConsumerContext for Partitions {
     /// A partition that was revoked while paused comes back paused.
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Assign(partitions) = rebalance
-            && let Err(error) = consumer.resume(partitions)
-        {
+        let Rebalance::Assign(partitions) = rebalance else { return };
+        tracing::info!(partitions = partitions.count(), "consuming");
+        if let Err(error) = consumer.resume(partitions) {
             tracing::warn!(%error, "could not resume the assigned partitions");
         }
     }

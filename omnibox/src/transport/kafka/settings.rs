@@ -169,6 +169,18 @@ impl Kafka {
         if self.brokers.trim_matches([' ', ',']).is_empty() {
             mistakes.push("no Kafka brokers are named".into());
         }
+        let known = |scheme: &str| {
+            ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*scheme.trim().to_lowercase())
+        };
+        if self
+            .brokers
+            .split(',')
+            .filter_map(|broker| broker.split_once("://"))
+            .any(|(scheme, _)| !known(scheme))
+        {
+            // Not quoted: a URL may hold a password.
+            mistakes.push("Kafka brokers are written as `host:port`, not as URLs".into());
+        }
         mistakes.extend(self.security_mistakes());
         mistakes
             .extend(self.properties.iter().filter_map(|(name, value)| Self::property_mistake(name, value)));
