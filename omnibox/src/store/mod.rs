@@ -3,10 +3,12 @@
 mod append;
 mod backlog;
 mod capture;
+mod claims;
 mod connection;
 mod cursors;
 mod database;
 mod delayed;
+mod fate;
 mod import;
 mod log;
 mod marks;
@@ -24,10 +26,12 @@ mod waiting;
 use std::{sync::Arc, time::Instant};
 
 pub(crate) use append::Writer;
+pub(crate) use claims::Claim;
 pub(crate) use connection::{Access, Tx, transact};
 pub(crate) use cursors::{Lease, Progress};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
+pub(crate) use fate::{Fate, Standing};
 pub(crate) use import::Table;
 pub(crate) use log::Snapshot;
 pub(crate) use marks::{Seen, Xid};
@@ -38,7 +42,7 @@ pub(crate) use partitions::Reader;
 pub(crate) use queues::{QueueId, Role, StreamId};
 pub(crate) use schema::Schema;
 use tokio::sync::Semaphore;
-pub(crate) use waiting::{Claim, Fate, Head, Standing};
+pub(crate) use waiting::Head;
 
 use self::database::{AnyPool, Dialect, each_driver};
 

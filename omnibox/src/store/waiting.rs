@@ -6,97 +6,15 @@
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
-    time::Duration,
 };
 
-use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{
-    QueueId, Tx, Xid,
+    Claim, Fate, QueueId, Standing, Tx, Xid,
     query::{Query, Row},
 };
 use crate::message::{Headers, Lane, Message, Origin, Record};
-
-/// What becomes of a message that is stored.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    /// Runs after `delay`, if it is its lane's head by then, on a binary that knows the route `needs`. Any
-    /// knows the empty one. Routes share the workers evenly.
-    Waiting {
-        delay: Duration,
-        needs: String,
-    },
-    /// As good as dead, but the pipeline's steps are still to be told, after this long.
-    Dying(Duration),
-    Dead,
-    /// Dead, and out of its lane.
-    Released,
-    /// Stands in no lane.
-    Unhandled,
-}
-
-impl Fate {
-    pub(crate) fn after(delay: Duration) -> Self {
-        Self::Waiting { delay, needs: String::new() }
-    }
-
-    pub(crate) fn needing(route: impl Into<String>) -> Self {
-        Self::Waiting { delay: Duration::ZERO, needs: route.into() }
-    }
-
-    fn state(&self) -> &'static str {
-        match self {
-            Self::Waiting { .. } => "waiting",
-            Self::Dying(_) => "dying",
-            Self::Dead | Self::Released => "dead",
-            Self::Unhandled => "unhandled",
-        }
-    }
-
-    fn due_in(&self) -> Option<f64> {
-        match self {
-            Self::Waiting { delay, .. } | Self::Dying(delay) => Some(delay.as_secs_f64()),
-            Self::Dead | Self::Released | Self::Unhandled => None,
-        }
-    }
-
-    fn needs(&self) -> &str {
-        if let Self::Waiting { needs, .. } = self { needs } else { "" }
-    }
-
-    pub(crate) fn holds_key(&self) -> bool {
-        !matches!(self, Self::Released | Self::Unhandled)
-    }
-
-    fn lane(&self, lane: Lane) -> Option<Uuid> {
-        self.holds_key().then_some(lane.0)
-    }
-}
-
-/// A message's fate, and what led to it.
-#[derive(Clone, Debug)]
-pub(crate) struct Standing {
-    pub fate: Fate,
-    pub attempts: i32,
-    /// Transient ones included.
-    pub failures: i32,
-    pub error: Option<String>,
-}
-
-impl Default for Standing {
-    /// Never tried, and free to run.
-    fn default() -> Self {
-        Self { fate: Fate::needing(""), attempts: 0, failures: 0, error: None }
-    }
-}
-
-/// One worker's right to run a lane. It lapses unless it is renewed.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Claim {
-    pub lane: Lane,
-    token: Uuid,
-}
 
 /// The first message of a lane.
 pub(crate) struct Head {
@@ -205,102 +123,6 @@ impl Tx<'_> {
         let rows: Vec<(i64, Option<Uuid>)> = rows.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
         let xid = Xid(rows.iter().map(|(xid, _)| *xid).max().unwrap_or_default());
         Ok((xid, rows.into_iter().filter_map(|(_, lane)| lane.map(Lane)).collect()))
-    }
-
-    /// For each route that some head needs, how long until one is due. Costs one index probe per route.
-    pub(crate) async fn outlook(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, Duration)>> {
-        self.query(
-            "WITH RECURSIVE route (needs) AS (
-                SELECT min(needs) FROM omnibox.holds WHERE queue = $1 AND due_at IS NOT NULL
-                UNION ALL
-                SELECT (SELECT min(needs) FROM omnibox.holds
-                        WHERE queue = $1 AND due_at IS NOT NULL AND needs > route.needs)
-                FROM route WHERE needs IS NOT NULL
-             )
-             SELECT needs, {now}, (SELECT min(due_at) FROM omnibox.holds
-                                   WHERE queue = $1 AND due_at IS NOT NULL AND needs = route.needs)
-             FROM route WHERE needs IS NOT NULL",
-        )
-        .bind(queue.0)
-        .all(|row| {
-            let wait = row.get::<DateTime<Utc>>(2)? - row.get::<DateTime<Utc>>(1)?;
-            Ok((row.get(0)?, wait.to_std().unwrap_or_default()))
-        })
-        .await
-    }
-
-    /// Claims up to `limit` lanes that are due, and gives with each the claim that lapsed on it.
-    pub(crate) async fn claim(
-        &mut self,
-        queue: QueueId,
-        needs: &str,
-        limit: usize,
-        length: Duration,
-    ) -> sqlx::Result<Vec<(Claim, Head, Option<Claim>)>> {
-        let due: Vec<(Lane, Option<Uuid>)> = self
-            .query(
-                "SELECT lane, claim FROM omnibox.holds
-                 WHERE queue = $1 AND needs = $2 AND due_at <= {now}
-                 ORDER BY due_at LIMIT $3 {for update} {skip locked}",
-            )
-            .bind(queue.0)
-            .bind(needs)
-            .bind(limit as i64)
-            .all(|row| Ok((Lane(row.get(0)?), row.get(1)?)))
-            .await?;
-        let token = Uuid::new_v4();
-        self.query(
-            "UPDATE omnibox.holds SET claim = $2, needs = '', due_at = {now+ $3}
-             WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$4})",
-        )
-        .bind(queue.0)
-        .bind(token)
-        .bind(length.as_secs_f64())
-        .column(due.iter().map(|(lane, _)| lane.0))
-        .run()
-        .await?;
-        let mut claimed = Vec::new();
-        for (lane, lapsed) in due {
-            if let Some(head) = self.runnable_head(queue, lane).await? {
-                claimed.push((Claim { lane, token }, head, lapsed.map(|token| Claim { lane, token })));
-            }
-        }
-        Ok(claimed)
-    }
-
-    pub(crate) async fn renew(
-        &mut self,
-        queue: QueueId,
-        claims: &[Claim],
-        length: Duration,
-    ) -> sqlx::Result<()> {
-        self.query(
-            "UPDATE omnibox.holds SET due_at = {now+ $2} WHERE queue = $1 AND lane IN (
-                SELECT lane FROM omnibox.holds WHERE queue = $1
-                AND (lane, claim) IN (SELECT lane, claim FROM {rows lane=$3 claim=$4}) {for update} {skip locked}
-             )",
-        )
-        .bind(queue.0)
-        .bind(length.as_secs_f64())
-        .column(claims.iter().map(|claim| claim.lane.0))
-        .column(claims.iter().map(|claim| claim.token))
-        .run()
-        .await
-    }
-
-    /// Gives a claim up, leaving its lane to this fate.
-    pub(crate) async fn release(&mut self, queue: QueueId, claim: Claim, fate: &Fate) -> sqlx::Result<()> {
-        self.query(
-            "UPDATE omnibox.holds SET claim = NULL, needs = $4, due_at = {now+ $5}
-             WHERE queue = $1 AND lane = $2 AND claim = $3",
-        )
-        .bind(queue.0)
-        .bind(claim.lane.0)
-        .bind(claim.token)
-        .bind(fate.needs())
-        .bind(fate.due_in())
-        .run()
-        .await
     }
 
     /// Whether the head is still there, and the claim still stands.
