@@ -14,7 +14,6 @@ fn rounds(keys: i64, rounds: std::ops::Range<i64>) -> Vec<Step> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn order_holds_through_retries_and_a_second_replica() {
-    // Tansu 0.6 keeps a leader that has left, so a group of several members needs the mock cluster.
     let world = World::mocked().await;
     let flaky = world
         .handlers(|step| if step.n % 7 == 3 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });

@@ -62,7 +62,8 @@ impl Broker {
         }
     }
 
-    /// For a test that injects faults, or needs the topics' bare names.
+    /// For a test that injects faults, needs the topics' bare names, or has a group's members overlap: Tansu 0.6
+    /// keeps a leader that has left, and skips the rest of a batch when a fetch starts inside it.
     pub(crate) fn mocked() -> Self {
         let mock = MockCluster::new(1).unwrap();
         let servers = mock.bootstrap_servers();
@@ -80,7 +81,7 @@ impl Broker {
             .set("partitioner", "murmur2_random")
             .set("enable.idempotence", "true");
         if mock.is_none() {
-            // Tansu 0.6 skips the rest of a batch when a fetch starts inside it.
+            // So that no fetch from Tansu starts inside a batch.
             config.set("batch.num.messages", "1");
         }
         Self { mock, servers, prefix, producer: config.create().unwrap() }
