@@ -14,7 +14,7 @@ pub(crate) const fn check_topic(topic: &str) -> Result<(), &'static str> {
     while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'.' | b'_' | b'-', tail @ ..] = rest {
         rest = tail;
     }
-    if let [] = rest { Ok(()) } else { Err("a topic holds only ASCII letters, digits, `.`, `_` and `-`") }
+    if rest.is_empty() { Ok(()) } else { Err("a topic holds only ASCII letters, digits, `.`, `_` and `-`") }
 }
 
 pub(crate) const fn check_event_type(event_type: &str) -> Result<(), &'static str> {
@@ -25,7 +25,7 @@ pub(crate) const fn check_event_type(event_type: &str) -> Result<(), &'static st
     while let [0x20..=0x7e | 0x80.., tail @ ..] = rest {
         rest = tail;
     }
-    if let [] = rest { Ok(()) } else { Err("an event type holds no control characters") }
+    if rest.is_empty() { Ok(()) } else { Err("an event type holds no control characters") }
 }
 
 pub(crate) const fn check_version(version: u32) -> Result<(), &'static str> {
