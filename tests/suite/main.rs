@@ -2,6 +2,7 @@
 
 mod conformance;
 mod evolution;
+mod faults;
 mod kafka;
 mod kit;
 mod moving_page;

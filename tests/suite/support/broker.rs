@@ -159,7 +159,7 @@ impl Broker {
             .sum()
     }
 
-    fn consumer(&self, topic: &str, group: &str) -> (BaseConsumer, TopicPartitionList) {
+    pub(crate) fn consumer(&self, topic: &str, group: &str) -> (BaseConsumer, TopicPartitionList) {
         let topic = format!("{}{topic}", self.prefix);
         let mut config = self.config();
         config.set("group.id", group).set("enable.auto.commit", "false").set("fetch.wait.max.ms", "20");

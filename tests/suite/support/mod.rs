@@ -3,9 +3,11 @@
 mod broker;
 mod database;
 mod gate;
+mod history;
 mod proxy;
 mod queue;
 mod step;
+mod tap;
 mod world;
 
 use std::time::Duration;
@@ -13,9 +15,11 @@ use std::time::Duration;
 pub(crate) use broker::{Broker, Raw, Seen};
 pub(crate) use database::{TestDatabase, TestDriver};
 pub(crate) use gate::{Fault, Gate};
+pub(crate) use history::{Findings, Verdict};
 pub(crate) use proxy::Proxy;
 pub(crate) use queue::MemoryQueue;
 pub(crate) use step::{Step, Stride, keyed, step};
+pub(crate) use tap::Tap;
 pub(crate) use world::{Running, World, quick_retry};
 
 /// Long enough for a loaded two-core machine. Only a failing test waits this long.

@@ -39,9 +39,10 @@ impl<DB: TestDriver> World<DB> {
         let (pool, group) = (database.pool.clone(), format!("{}group", broker.prefix));
         let world = Self { admin: Admin::new(pool.clone()), pool, broker, group, database };
         world.admin.migrate().await.unwrap();
-        world
-            .execute(format!("CREATE TABLE effects (id {} PRIMARY KEY, key text, n bigint)", DB::SERIAL))
-            .await;
+        for table in ["committed", "effects"] {
+            let columns = format!("id {} PRIMARY KEY, key text, n bigint", DB::SERIAL);
+            world.execute(format!("CREATE TABLE {table} ({columns})")).await;
+        }
         world.broker.create_topic("steps", partitions).await;
         world
     }
@@ -63,8 +64,7 @@ impl<DB: TestDriver> World<DB> {
     }
 
     pub(crate) async fn effects(&self) -> BTreeMap<String, Vec<i64>> {
-        let rows = DB::pairs(&self.pool, "SELECT key, n FROM effects ORDER BY id".into()).await;
-        keyed(rows.into_iter().map(|(key, n)| Step { key, n }))
+        keyed(Step::all_in(&self.pool, "effects").await)
     }
 
     pub(crate) async fn publish(&self, events: impl IntoIterator<Item: IntoDraft>) {
