@@ -10,7 +10,10 @@ use crate::{
     handler::Call,
     message::Message,
     pipeline::{Work, guarded},
-    store::{AnyTransaction, Fate, Role, Trouble, is_aborted, trouble_in},
+    store::{
+        AnyTransaction, Custody, Ended, Fate, Role, Trouble, Tx, Xid, ended_by, is_aborted, is_deadlock,
+        trouble_in,
+    },
 };
 
 /// A call that did not succeed.
@@ -20,6 +23,24 @@ pub(super) struct Failed {
     pub cut_short: bool,
     /// Of a handler that runs at most once: it was reached, as no step stood in its way.
     pub entered: bool,
+    /// Some of its writes may have committed, so no message of the call may run again by itself.
+    pub escaped: bool,
+}
+
+impl Failed {
+    fn new(error: HandlerError) -> Self {
+        Self { error, cut_short: false, entered: true, escaped: false }
+    }
+
+    /// In place of whatever the handler returned.
+    pub(super) fn ended(how: Ended) -> Self {
+        let kept = match how {
+            Ended::Harmlessly => "nothing that it wrote has been kept",
+            Ended::Openly => "anything that it wrote after that has been kept, so look before retrying",
+        };
+        let reason = format!("the handler ended its transaction by itself, with COMMIT or ROLLBACK: {kept}");
+        Self { escaped: how == Ended::Openly, ..Self::new(HandlerError::permanent(reason)) }
+    }
 }
 
 impl Dispatcher {
@@ -51,10 +72,28 @@ impl Dispatcher {
             let work = Work { queue: group, name, records: records.collect() };
             self.policy.pipeline.handle(&work, rules.timeout, handler).await
         };
+        if result.is_ok() {
+            self.board.succeeded(rules.route);
+        }
         if let Some(watcher) = self.watcher.get() {
             watcher.called(std::iter::once(message).chain(others).cloned().collect(), result.is_ok()).await;
         }
-        result.map_err(|error| Failed { error, cut_short, entered })
+        result.map_err(|error| Failed { cut_short, entered, ..Failed::new(error) })
+    }
+
+    /// Like [`Self::call`], in transaction `xid`.
+    pub(super) async fn call_in(
+        &self,
+        (tx, custody, xid): (&mut Tx<'_>, &Custody, Xid),
+        messages: (&Arc<Message>, &[Arc<Message>]),
+        attempts: i32,
+        rules: &Rules,
+    ) -> Result<(), Failed> {
+        let Err(failed) = self.call(messages, attempts, rules, Some(custody.lend(tx))).await else {
+            return Ok(());
+        };
+        let ended = custody.inquire(tx, xid, failed.cut_short).await;
+        Err(Failed { cut_short: failed.cut_short, ..ended.map_or(failed, Failed::ended) })
     }
 
     /// Counts successes whose effects are committed.
@@ -64,13 +103,16 @@ impl Dispatcher {
             Role::Group => counts.handled.add(messages),
             Role::Relay => counts.relayed.add(messages),
         }
-        self.board.succeeded();
     }
 
     /// Gives the error back as the message's own, unless the database is out. Then nothing is spent.
     pub(super) async fn blame(&self, Failed { error, cut_short, .. }: Failed) -> Result<HandlerError> {
         let trouble = trouble_in(error.causes());
         if trouble == Some(Trouble::Busy) {
+            return Ok(HandlerError::transient(error));
+        }
+        // The database chose it to give way, and might as well have chosen the other.
+        if error.outcome() == Outcome::Failed && error.causes().any(is_deadlock) {
             return Ok(HandlerError::transient(error));
         }
         if cut_short || trouble == Some(Trouble::Disconnected) {
@@ -96,11 +138,19 @@ impl Dispatcher {
                 return Ok(Verdict::Finished(outcome));
             }
             _ if rules.at_most_once && entered => error = HandlerError::permanent(error),
-            // Probes are a second apart, which no test should wait for.
-            Outcome::Transient if self.watcher.get().is_none() => self.board.failed_transiently(message),
             _ => {}
         }
         let mut standing = rules.retry.after(history, &error);
+        // Probes are a second apart, which no test should wait for. A relay's events wait by topic.
+        if let (Outcome::Transient, Role::Group, None, Fate::Waiting { needs, .. }) =
+            (error.outcome(), self.policy.role, self.watcher.get(), &mut standing.fate)
+        {
+            *needs = self.downstream_of(rules.route);
+            if self.board.failed_transiently(rules.route, message.lane) {
+                let handler = self.target.about(rules.route).map(|(name, _)| name);
+                tracing::warn!(handler, "many keys have failed transiently: only probing until one succeeds");
+            }
+        }
         self.context.stats.counts().failures.add(1);
         let attempts = standing.attempts;
         match (&standing.fate, error.outcome()) {
@@ -117,10 +167,13 @@ impl Dispatcher {
 
 /// A failure to commit, in words that point at the handler where it is the handler's doing.
 pub(super) fn commit_failure(error: sqlx::Error) -> Failed {
+    if let Some(how) = ended_by(&error) {
+        return Failed::ended(how);
+    }
     let context = if is_aborted(&error) {
         "the handler returned Ok after one of its statements had failed"
     } else {
         "the handler's transaction did not commit"
     };
-    Failed { error: anyhow::Error::new(error).context(context).into(), cut_short: false, entered: true }
+    Failed::new(anyhow::Error::new(error).context(context).into())
 }

@@ -1,111 +1,144 @@
 //! Which messages may run now: one per key, in turn, and only probes while a downstream is out.
+//!
+//! The buffer is shared by all keys. Arrivals that fill it while workers have nothing to do are stored.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque, hash_map::Entry},
+    collections::{HashMap, VecDeque, hash_map::Entry},
     convert::Infallible,
     pin::pin,
-    sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::job::{Arrival, Job, Running, Stored};
-use crate::message::{Lane, Message};
+use super::{
+    job::{BUFFER_BYTES, Job, Pass, Queued, Running, Stored},
+    outages::Outages,
+};
+use crate::{message::Lane, router::RouteId};
 
-/// Transient failures on this many keys, with no success between them, are taken for an outage.
-const OUTAGE_KEYS: usize = 16;
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const CROWDED: usize = BUFFER_BYTES / 4 * 3;
+/// A key that is quicker than this frees the buffer about as fast as storing it would.
+const SLOW: Duration = Duration::from_millis(25);
+/// While both kinds are ready, one job in this many is a stored message.
+const STORED_TURN: usize = 4;
 
-#[derive(Default)]
 pub(super) struct Board {
     state: Mutex<State>,
     more: Notify,
 }
 
-enum Ready {
-    Arrived(Arrival),
-    Probe(Arrival),
-    Stored(Stored),
+#[derive(Default)]
+struct State {
+    workers: usize,
+    /// Each key that has an arrival ready, parked or running.
+    lanes: HashMap<Lane, Line>,
+    ready: VecDeque<Queued>,
+    stored: VecDeque<Stored>,
+    turns: usize,
+    /// Of the arrivals that have not begun.
+    weight: usize,
+    outages: Outages,
 }
 
 #[derive(Default)]
-struct State {
-    /// For each key that has an arrival ready, parked or running: those behind it.
-    lanes: HashMap<Lane, VecDeque<Arrival>>,
-    ready: VecDeque<Ready>,
-    /// Arrivals that the outage keeps back. Running them would only copy the topic into the database.
-    parked: VecDeque<Arrival>,
-    /// The keys, and the topics and types, that have failed transiently since the last success.
-    failing_keys: HashSet<Lane>,
-    failing_types: HashSet<(Arc<str>, String)>,
+struct Line {
+    behind: VecDeque<Queued>,
+    /// How long its messages have taken lately.
+    pace: Duration,
 }
 
 impl State {
-    fn is_outage(&self) -> bool {
-        self.failing_keys.len() >= OUTAGE_KEYS
-    }
-
-    fn keeps_back(&self, message: &Message) -> bool {
-        self.is_outage() && self.failing_types.contains(&type_of(message))
-    }
-
     fn pop(&mut self) -> Option<Job> {
+        self.turns = (self.turns + 1) % STORED_TURN;
+        let stored_first = self.turns == 0 && !self.stored.is_empty();
+        let arrived = if stored_first { None } else { self.pop_arrival() };
+        arrived.map(Job::Arrived).or_else(|| self.stored.pop_front().map(Job::Stored))
+    }
+
+    fn pop_arrival(&mut self) -> Option<Running> {
         loop {
-            let (arrival, probe) = match self.ready.pop_front()? {
-                Ready::Stored(stored) => return Some(Job::Stored(stored)),
-                Ready::Arrived(arrival) => (arrival, false),
-                Ready::Probe(arrival) => (arrival, true),
-            };
-            let arrival = Running::begin(arrival);
-            if arrival.receipt.is_withdrawn() {
-                self.move_on(arrival.message.lane);
-            } else if !probe && self.keeps_back(&arrival.message) {
-                self.parked.push_back(arrival.arrival);
-            } else {
-                return Some(Job::Arrived(arrival));
+            if self.ready.is_empty() && self.weight >= CROWDED && self.outages.hinder_others() {
+                self.store_parked();
             }
+            let mut next = self.ready.pop_front()?;
+            if !next.receipt.is_withdrawn() {
+                let Some(free) = self.outages.park(next) else { continue };
+                next = free;
+            }
+            self.weight -= next.weight();
+            let next = Running::begin(next);
+            if !next.receipt.is_withdrawn() {
+                return Some(next);
+            }
+            self.move_on(next.message.lane);
+        }
+    }
+
+    fn store_parked(&mut self) {
+        for parked in self.outages.unpark() {
+            let behind =
+                self.lanes.get_mut(&parked.message.lane).into_iter().flat_map(|line| &mut line.behind);
+            behind.for_each(|each| each.pass = Pass::Overflow);
+            self.ready.push_back(Queued { pass: Pass::Overflow, ..parked });
+        }
+    }
+
+    /// Between two messages of a key, since one that is running cannot have others stored behind it.
+    fn store_if_slow(&mut self, ran: &Running) {
+        let (starved, share) =
+            (self.weight >= CROWDED && self.lanes.len() < self.workers, CROWDED / self.workers);
+        let Some(Line { behind, pace }) = self.lanes.get_mut(&ran.message.lane) else { return };
+        *pace = (*pace * 7 + ran.since.elapsed()) / 8;
+        if starved && *pace >= SLOW && behind.iter().map(|each| each.weight()).sum::<usize>() >= share {
+            // A handler of batches would get its stored messages one by one.
+            let single = |each: &&mut Queued| each.rules.is_some_and(|rules| rules.batch_size.is_none());
+            behind.iter_mut().filter(single).for_each(|each| each.pass = Pass::Overflow);
         }
     }
 
     fn move_on(&mut self, lane: Lane) {
-        if let Entry::Occupied(mut behind) = self.lanes.entry(lane) {
-            match behind.get_mut().pop_front() {
-                Some(next) => self.ready.push_back(Ready::Arrived(next)),
-                None => drop(behind.remove()),
+        if let Entry::Occupied(mut line) = self.lanes.entry(lane) {
+            match line.get_mut().behind.pop_front() {
+                Some(next) => self.ready.push_back(next),
+                None => drop(line.remove()),
             }
         }
     }
 }
 
-fn type_of(message: &Message) -> (Arc<str>, String) {
-    (message.record.topic.clone(), message.event_type.clone())
-}
-
 impl Board {
+    pub(super) fn new(workers: usize) -> Self {
+        Self { state: Mutex::new(State { workers, ..State::default() }), more: Notify::new() }
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let changed = change(&mut state);
         // One worker is woken, and wakes the next as it takes its job.
-        if !state.ready.is_empty() {
+        if !state.ready.is_empty() || !state.stored.is_empty() {
             self.more.notify_one();
         }
         changed
     }
 
-    pub(super) fn submit(&self, arrival: Arrival) {
-        self.change(|state| match state.lanes.entry(arrival.message.lane) {
-            Entry::Occupied(mut behind) => behind.get_mut().push_back(arrival),
-            Entry::Vacant(free) => {
-                free.insert(VecDeque::new());
-                state.ready.push_back(Ready::Arrived(arrival));
+    pub(super) fn submit(&self, queued: Queued) {
+        self.change(|state| {
+            state.weight += queued.weight();
+            match state.lanes.entry(queued.message.lane) {
+                Entry::Occupied(mut line) => line.get_mut().behind.push_back(queued),
+                Entry::Vacant(free) => {
+                    free.insert(Line::default());
+                    state.ready.push_back(queued);
+                }
             }
         });
     }
 
     pub(super) fn submit_stored(&self, stored: Stored) {
-        self.change(|state| state.ready.push_back(Ready::Stored(stored)));
+        self.change(|state| state.stored.push_back(stored));
     }
 
     pub(super) async fn next(&self) -> Job {
@@ -120,33 +153,29 @@ impl Board {
     }
 
     /// Lets the next message of an arrival's key run, or a stored lane's next head, and takes whichever job is first.
-    pub(super) fn finish(&self, arrived: Option<Lane>, next: Option<Stored>) -> Option<Job> {
+    pub(super) fn finish(&self, ran: Option<&Running>, next: Option<Stored>) -> Option<Job> {
         self.change(|state| {
-            if let Some(lane) = arrived {
-                state.move_on(lane);
+            if let Some(ran) = ran {
+                state.store_if_slow(ran);
+                state.move_on(ran.message.lane);
             }
-            state.ready.extend(next.map(Ready::Stored));
+            state.stored.extend(next);
             state.pop()
         })
     }
 
     /// Takes up to `limit` more arrivals that are `wanted`, to run with the one that runs on `lane`: those behind
     /// it, and ready ones with those behind them. The keys of all of them are the caller's to finish.
-    pub(super) fn gather(&self, lane: Lane, limit: usize, wanted: impl Fn(&Arrival) -> bool) -> Vec<Running> {
-        let mut state = self.state.lock();
-        let mut gathered = Vec::new();
-        if state.is_outage() {
-            return gathered;
-        }
-        let State { lanes, ready, .. } = &mut *state;
-        let (mut lane, mut passed_over) = (Some(lane), Vec::new());
+    pub(super) fn gather(&self, lane: Lane, limit: usize, wanted: impl Fn(&Queued) -> bool) -> Vec<Running> {
+        let State { lanes, ready, weight, .. } = &mut *self.state.lock();
+        let (mut lane, mut gathered, mut passed_over) = (Some(lane), Vec::new(), Vec::new());
         while gathered.len() < limit {
-            let behind = lane.and_then(|lane| lanes.get_mut(&lane));
-            let next = match behind.and_then(|behind| behind.pop_front_if(|next| wanted(next))) {
+            let line = lane.and_then(|lane| lanes.get_mut(&lane));
+            let next = match line.and_then(|line| line.behind.pop_front_if(|next| wanted(next))) {
                 Some(next) => next,
                 None if passed_over.len() >= limit => break,
                 None => match ready.pop_front() {
-                    Some(Ready::Arrived(next)) if wanted(&next) => next,
+                    Some(next) if wanted(&next) => next,
                     Some(other) => {
                         passed_over.push(other);
                         lane = None;
@@ -156,6 +185,7 @@ impl Board {
                 },
             };
             lane = Some(next.message.lane);
+            *weight -= next.weight();
             gathered.push(Running::begin(next));
         }
         passed_over.into_iter().rev().for_each(|other| ready.push_front(other));
@@ -167,34 +197,32 @@ impl Board {
         self.change(|state| lanes.into_iter().for_each(|lane| state.move_on(lane)));
     }
 
-    /// Whether an outage allows only probes of this message's type.
-    pub(super) fn keeps_back(&self, message: &Message) -> bool {
-        self.state.lock().keeps_back(message)
+    /// Whether this handler gets only probes.
+    pub(super) fn is_out(&self, route: RouteId) -> bool {
+        self.state.lock().outages.is_out(route)
     }
 
-    pub(super) fn failed_transiently(&self, message: &Message) {
-        let mut state = self.state.lock();
-        state.failing_types.insert(type_of(message));
-        if !state.is_outage() && state.failing_keys.insert(message.lane) && state.is_outage() {
-            tracing::warn!(
-                "many keys have failed transiently: taking one new message a second until one succeeds"
-            );
-        }
+    pub(super) fn all_out(&self) -> Vec<RouteId> {
+        self.state.lock().outages.all().collect()
     }
 
-    pub(super) fn succeeded(&self) {
+    /// Returns whether this failure begins an outage.
+    pub(super) fn failed_transiently(&self, route: RouteId, lane: Lane) -> bool {
+        self.state.lock().outages.failed(route, lane)
+    }
+
+    pub(super) fn succeeded(&self, route: RouteId) {
         let mut state = self.state.lock();
-        if !state.failing_keys.is_empty() {
-            state.failing_keys.clear();
-            state.failing_types.clear();
-            drop(state);
-            self.unpark();
+        let parked = state.outages.succeeded(route);
+        if !parked.is_empty() {
+            state.ready.extend(parked);
+            self.more.notify_one();
         }
     }
 
     /// Has parked arrivals looked at again.
     pub(super) fn unpark(&self) {
-        self.change(|state| state.ready.extend(state.parked.drain(..).map(Ready::Arrived)));
+        self.change(|state| state.ready.extend(state.outages.unpark()));
     }
 
     /// Lets parked arrivals through one by one: the oldest and the newest in turn, so that a healthy key
@@ -204,10 +232,7 @@ impl Board {
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
             newest = !newest;
-            self.change(|state| {
-                let probe = if newest { state.parked.pop_back() } else { state.parked.pop_front() };
-                state.ready.extend(probe.map(Ready::Probe));
-            });
+            self.change(|state| state.ready.extend(state.outages.probes(newest)));
         }
     }
 }

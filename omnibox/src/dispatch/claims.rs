@@ -15,6 +15,8 @@ use crate::{
 const IDLE_POLL: Duration = Duration::from_secs(1);
 /// Keeps a lane that is due, but locked by another replica, from being asked for in a tight loop.
 const BUSY_POLL: Duration = Duration::from_millis(2);
+/// How far apart the stored messages of handlers that are out are tried, however many are due.
+const OUTAGE_POLL: Duration = Duration::from_millis(50);
 
 impl Dispatcher {
     pub(super) async fn claim_due(&self) -> Infallible {
@@ -45,7 +47,11 @@ impl Dispatcher {
         let mut outlook = transact!(context.store, Read, |tx| tx.outlook(*queue).await?)?;
         outlook.retain(|(needs, _)| self.knows(needs));
         let share = self.policy.concurrency.div_ceil(outlook.len().max(1));
+        let out: Vec<_> = self.board.all_out().into_iter().map(|route| self.downstream_of(route)).collect();
+        let rest = OUTAGE_POLL.saturating_sub(self.probed_at.lock().elapsed());
         for (needs, due_in) in outlook {
+            let is_out = out.contains(&needs);
+            let (share, due_in) = if is_out { (1, due_in.max(rest)) } else { (share, due_in) };
             let taken = self.claims.lock().values().filter(|route| **route == needs).count();
             let limit = room().min(share.saturating_sub(taken));
             if limit > 0 {
@@ -53,6 +59,9 @@ impl Dispatcher {
             }
             if limit == 0 || !due_in.is_zero() {
                 continue;
+            }
+            if is_out {
+                *self.probed_at.lock() = Instant::now();
             }
             let claimed =
                 transact!(context.store, Write, |tx| tx.claim(*queue, &needs, limit, context.lease).await?)?;
@@ -63,14 +72,7 @@ impl Dispatcher {
                 let holder_died = lapsed.is_some_and(|lapsed| !claims.contains_key(&lapsed));
                 // Sending a record runs none of the user's code, so a relay has no suspects.
                 let suspect = self.policy.role == Role::Group && (holder_died || head.solo_runs > 0);
-                self.board.submit_stored(Stored {
-                    paid_for: false.into(),
-                    claim,
-                    head,
-                    claimed_at: Instant::now(),
-                    spent: false,
-                    suspect,
-                });
+                self.board.submit_stored(Stored { suspect, ..Stored::new(claim, head, Instant::now()) });
             }
         }
         Ok(next_due)

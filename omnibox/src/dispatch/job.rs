@@ -8,10 +8,20 @@ use std::{
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::plan::Rules;
 use crate::{
-    message::Message,
+    message::{Message, Record},
     store::{Claim, Head, StreamId},
 };
+
+/// What a group keeps in memory. When either is reached, the broker is asked for no more.
+pub(crate) const BUFFER_BYTES: usize = 32 << 20;
+const BUFFER_MESSAGES: usize = 10_000;
+
+/// How much of the buffer a record takes.
+pub(crate) fn weight(record: &Record) -> usize {
+    record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES)
+}
 
 /// What the source of a message wants to know, and can tell.
 pub(crate) trait Receipt: Send + Sync {
@@ -46,24 +56,62 @@ pub(super) struct Stored {
     pub paid_for: AtomicBool,
 }
 
+impl Stored {
+    pub(super) fn new(claim: Claim, head: Head, claimed_at: Instant) -> Self {
+        Self { claim, head, claimed_at, spent: false, suspect: false, paid_for: false.into() }
+    }
+}
+
+/// An arrival on the board.
+pub(super) struct Queued {
+    pub arrival: Arrival,
+    /// Those of its handler, if it has one.
+    pub rules: Option<Rules>,
+    pub pass: Pass,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    Ordinary,
+    /// It runs although its handler is out.
+    Probe,
+    /// It is stored without a call, to make room for other keys.
+    Overflow,
+}
+
+impl Queued {
+    pub(super) fn weight(&self) -> usize {
+        weight(&self.message.record)
+    }
+}
+
+impl Deref for Queued {
+    type Target = Arrival;
+
+    fn deref(&self) -> &Arrival {
+        &self.arrival
+    }
+}
+
 /// An arrival that its partition's handover waits for.
 pub(super) struct Running {
-    pub arrival: Arrival,
+    queued: Queued,
+    pub since: Instant,
     _token: TaskTrackerToken,
 }
 
 impl Running {
     /// Comes before asking whether it is withdrawn, so that a handover either waits for it or withdraws it.
-    pub(super) fn begin(arrival: Arrival) -> Self {
-        Self { _token: arrival.receipt.begin(), arrival }
+    pub(super) fn begin(queued: Queued) -> Self {
+        Self { _token: queued.receipt.begin(), queued, since: Instant::now() }
     }
 }
 
 impl Deref for Running {
-    type Target = Arrival;
+    type Target = Queued;
 
-    fn deref(&self) -> &Arrival {
-        &self.arrival
+    fn deref(&self) -> &Queued {
+        &self.queued
     }
 }
 

@@ -7,6 +7,7 @@ mod board;
 mod claims;
 mod idle;
 mod job;
+mod outages;
 mod plan;
 mod retry;
 mod session;
@@ -19,7 +20,7 @@ mod worker;
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::BoxFuture;
@@ -35,7 +36,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{board::Board, unknown::Registered};
+use self::{
+    board::Board,
+    job::{Pass, Queued},
+    plan::Plan,
+    unknown::Registered,
+};
 use crate::{
     Error, HandlerResult, Outbox, Result,
     handler::Call,
@@ -119,6 +125,8 @@ pub(crate) struct Dispatcher {
     board: Board,
     /// The lanes of stored messages that this process has claimed, and the route that each needed.
     claims: Mutex<HashMap<Claim, String>>,
+    /// When a stored message was last claimed for a handler that is out.
+    probed_at: Mutex<Instant>,
     /// Rung when there may be more to claim.
     look_again: Notify,
     registered: Registered,
@@ -139,12 +147,13 @@ impl Dispatcher {
     ) -> Arc<Self> {
         Arc::new(Self {
             burials: Semaphore::new(policy.concurrency.div_ceil(4)),
+            board: Board::new(policy.concurrency),
             context,
             queue,
             policy,
             target,
-            board: Board::default(),
             claims: Mutex::default(),
+            probed_at: Mutex::new(Instant::now()),
             look_again: Notify::new(),
             registered: Registered::default(),
             last_reason: Mutex::default(),
@@ -155,7 +164,9 @@ impl Dispatcher {
     /// Queues a message from the broker behind the others of its key.
     pub(crate) fn submit(&self, mut arrival: Arrival) {
         self.policy.intake.hooks.apply(&mut arrival.message);
-        self.board.submit(arrival);
+        let rules =
+            if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
+        self.board.submit(Queued { arrival, rules, pass: Pass::Ordinary });
     }
 
     /// Reads a stored message as it would be read on arrival. Its lane stays, whatever its id is now.

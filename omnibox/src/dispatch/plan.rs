@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Dispatcher, Retry,
-    job::{Arrival, Job, Stored},
+    job::{Job, Pass, Queued, Stored},
     settle::Verdict,
 };
 use crate::{
@@ -15,6 +15,8 @@ use crate::{
 
 /// A message is dead once the process has ended this often with nothing else running.
 const MAX_SOLO_RUNS: i32 = 2;
+
+pub(super) const DOWNSTREAM: char = '!';
 
 pub(super) enum Plan {
     Call(Rules),
@@ -62,10 +64,13 @@ impl Dispatcher {
         self.plan_message(&head.message)
     }
 
-    pub(super) fn plan_arrival(&self, arrival: &Arrival) -> Plan {
-        match self.plan_message(&arrival.message) {
+    pub(super) fn plan_arrival(&self, arrival: &Queued) -> Plan {
+        match arrival.rules.map_or_else(|| self.plan_message(&arrival.message), Plan::Call) {
             Plan::Call(rules)
-                if rules.at_most_once || self.policy.intake.land_first || arrival.receipt.must_store() =>
+                if rules.at_most_once
+                    || self.policy.intake.land_first
+                    || arrival.pass == Pass::Overflow
+                    || arrival.receipt.must_store() =>
             {
                 Plan::Land
             }
@@ -103,6 +108,12 @@ impl Dispatcher {
             at_most_once: own.at_most_once,
             batch_size: options.filter(|options| options.batch).map(|_| own.batch_size),
         }
+    }
+
+    /// What a stored message needs when its handler has reported an outage: any binary may try it, at the pace
+    /// that it has for that handler. No route is spelt so.
+    pub(super) fn downstream_of(&self, route: RouteId) -> String {
+        format!("{DOWNSTREAM}{}", self.target.about(route).map_or("", |(name, _)| name))
     }
 
     /// What a fate comes to in this queue.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Result,
-    store::{Access, Head, Seen, Tx, Xid},
+    store::{Access, Custody, Head, Seen, Tx, Xid},
 };
 
 /// How a run of transactions on one connection ended.
@@ -29,6 +29,7 @@ impl Dispatcher {
     pub(super) async fn in_transactions(&self, job: &mut Job, rules: &mut Rules) -> Result<Session> {
         let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
         let mut tx = connection.begin().await?;
+        let custody = Custody::of(&mut tx).await?;
         let began = Instant::now();
         let session = loop {
             if !rules.at_most_once && (self.context.stop.is_cancelled() || job.is_withdrawn()) {
@@ -36,7 +37,7 @@ impl Dispatcher {
                 break Session::Committed(self.abandon(job));
             }
             let head = match self.open(&mut tx, job).await? {
-                Seen::New(xid) => match self.handle(&mut tx, job, rules, xid).await {
+                Seen::New(xid) => match self.handle((&mut tx, &custody, xid), job, rules).await {
                     Ok(head) => head,
                     Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
                     Err(failed) => break Session::Failed(failed),
@@ -83,18 +84,17 @@ impl Dispatcher {
     /// Runs the handler and commits. Returns the next head of a stored message's lane.
     async fn handle(
         &self,
-        tx: &mut Tx<'_>,
+        (tx, custody, xid): (&mut Tx<'_>, &Custody, Xid),
         job: &Job,
         rules: &Rules,
-        xid: Xid,
     ) -> Result<Option<Head>, Failed> {
         job.begin_call();
-        self.call((job.message(), &[]), job.history().0, rules, Some(tx.for_handler())).await?;
+        self.call_in((tx, custody, xid), (job.message(), &[]), job.history().0, rules).await?;
         let head = match job {
             Job::Arrived(_) => None,
             Job::Stored(stored) => tx.advance(self.queue, stored.claim).await.map_err(commit_failure)?,
         };
-        tx.commit_and_chain(xid).await.map_err(commit_failure)?;
+        custody.commit(tx, xid).await.map_err(commit_failure)?;
         self.succeeded(1);
         Ok(head)
     }

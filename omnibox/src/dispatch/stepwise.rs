@@ -39,7 +39,8 @@ impl Dispatcher {
     async fn run_board(&self) -> Result<()> {
         let mut next = None;
         while let Some(mut job) = next.or_else(|| self.board.finish(None, None)) {
-            next = self.run_job(&mut job).await?;
+            let plan = self.plan(&job);
+            next = self.run_job(&mut job, plan).await?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Instant};
 
 use tokio::sync::Mutex;
 
-use super::{Dispatcher, retry::storable};
+use super::{Dispatcher, plan::DOWNSTREAM, retry::storable};
 use crate::{
     Result,
     message::{Kind, Message, Registration},
@@ -62,6 +62,7 @@ impl Dispatcher {
             None => Kind::Tombstone,
         };
         needs.is_empty()
+            || needs.starts_with(DOWNSTREAM)
             || matches!(
                 self.target.resolve_from(topic, kind, source),
                 Resolution::Handler(_) | Resolution::Ignored

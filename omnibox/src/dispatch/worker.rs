@@ -39,38 +39,41 @@ impl Dispatcher {
     /// Starts over for as long as the database is out. Returns the job to do next, if one is ready.
     async fn see_through(&self, mut job: Job) -> Option<Job> {
         let (company, stop) = (&self.context.company, &self.context.stop);
-        if let Job::Arrived(arrival) = &job
-            && let Plan::Batch(rules) = self.plan_arrival(arrival)
-        {
-            // A batch may wait out an outage, so it keeps company only part by part.
-            return self.in_batch(&job, Some(rules), true).await;
-        }
-        let _guards = match self.policy.role {
-            Role::Relay => (None, None),
-            Role::Group if job.is_suspect() => (Some(company.write().await), None),
-            Role::Group => (None, Some(company.read().await)),
-        };
         let mut patience = Patience::new();
-        while !stop.is_cancelled() && !job.is_withdrawn() {
-            match self.run_job(&mut job).await {
+        loop {
+            let plan = self.plan(&job);
+            let guards = match (self.policy.role, &plan) {
+                (Role::Relay, _) | (_, Plan::Batch(_)) => (None, None),
+                _ if job.is_suspect() => (Some(company.write().await), None),
+                _ => (None, Some(company.read().await)),
+            };
+            if stop.is_cancelled() || job.is_withdrawn() {
+                return self.abandon(&job);
+            }
+            match self.run_job(&mut job, plan).await {
                 Ok(next) => return next,
-                Err(error) => _ = patience.wait("process a message", &error, stop).await,
+                Err(error) => {
+                    drop(guards);
+                    patience.wait("process a message", &error, stop).await;
+                }
             }
         }
-        self.abandon(&job)
     }
 
     /// The broker delivers the message again, or its claim is released as the workers end.
     pub(super) fn abandon(&self, job: &Job) -> Option<Job> {
-        job.is_withdrawn().then(|| self.board.finish(Some(job.message().lane), None)).flatten()
+        match job {
+            Job::Arrived(arrival) if job.is_withdrawn() => self.board.finish(Some(arrival), None),
+            _ => None,
+        }
     }
 
     /// On an error, `job` is the one that has not finished.
-    pub(super) async fn run_job(&self, job: &mut Job) -> Result<Option<Job>> {
-        let verdict = match self.plan(job) {
+    pub(super) async fn run_job(&self, job: &mut Job, plan: Plan) -> Result<Option<Job>> {
+        let verdict = match plan {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
-            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules), false).await),
+            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules)).await),
             Plan::Bury(reason) => self.bury(job, reason).await,
             Plan::Unreadable(reason) => {
                 // The reason may quote the payload, so it is stored and not logged.
@@ -91,7 +94,7 @@ impl Dispatcher {
             },
         };
         let next_head = match (&*job, &verdict) {
-            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None, false).await),
+            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None).await),
             (Job::Arrived(arrival), _) => self.settle_arrival(arrival, &verdict).await.map(|()| None)?,
             (Job::Stored(stored), _) => self.settle_stored(stored, &verdict).await?,
         };
@@ -169,6 +172,8 @@ impl Dispatcher {
             Seen::Before => Ok(Verdict::NotOurs),
             Seen::KeyHeld => Ok(Verdict::Behind),
             Seen::New(()) => {
+                // Tokio keeps the task that our connection has just woken for this thread, which may now block.
+                tokio::task::yield_now().await;
                 job.begin_call();
                 match self.call((job.message(), &[]), job.history().0, rules, None).await {
                     Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
@@ -183,15 +188,11 @@ impl Dispatcher {
         match (job, next_head) {
             (Job::Arrived(arrival), _) => {
                 arrival.receipt.done(false);
-                self.board.finish(Some(arrival.message.lane), None)
+                self.board.finish(Some(arrival), None)
             }
             (&Job::Stored(Stored { claim, claimed_at, .. }), Some(head)) => {
-                let head = self.admit(claim, head);
-                let (spent, suspect) = (claimed_at.elapsed() > CLAIM_TURN, false);
-                self.board.finish(
-                    None,
-                    Some(Stored { claim, head, claimed_at, spent, suspect, paid_for: false.into() }),
-                )
+                let next = Stored::new(claim, self.admit(claim, head), claimed_at);
+                self.board.finish(None, Some(Stored { spent: claimed_at.elapsed() > CLAIM_TURN, ..next }))
             }
             (Job::Stored(stored), None) => {
                 self.claims.lock().remove(&stored.claim);

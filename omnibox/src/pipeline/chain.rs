@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt as _, future::BoxFuture};
 
-use super::{DeadLetter, Step, Work, guarded};
+use super::{DeadLetter, Step, Work, guarded, guarded_send};
 use crate::{HandlerError, HandlerResult, Outcome, Publisher, Record};
 
 /// How much longer than a handler its steps may take, so that they see it time out.
@@ -99,9 +99,7 @@ struct Stepped {
 #[async_trait::async_trait]
 impl Publisher for Stepped {
     async fn publish(&self, record: &Record) -> HandlerResult {
-        let send = tokio::time::timeout(self.timeout, self.publisher.publish(record));
-        let send =
-            send.map(|sent| sent.unwrap_or_else(|_| Err(HandlerError::transient("the send timed out"))));
+        let send = guarded_send(self.timeout, self.publisher.publish(record));
         let work = Work { queue: &self.relay, name: record.topic(), records: vec![record] };
         let sent = Next { steps: &self.pipeline.0, work: &work, innermost: send.boxed() }.run().await;
         if let Outcome::Skipped | Outcome::Stale = Outcome::of(&sent) { Ok(()) } else { sent }

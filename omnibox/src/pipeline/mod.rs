@@ -11,7 +11,7 @@ pub use breaker::CircuitBreaker;
 pub use chain::Next;
 pub(crate) use chain::Pipeline;
 pub use dead_letters::DeadLetters;
-pub(crate) use guard::{guarded, panic_message};
+pub(crate) use guard::{guarded, guarded_send, panic_message};
 
 use crate::{HandlerResult, Record};
 

@@ -2,18 +2,17 @@
 
 use std::{
     collections::VecDeque,
-    panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::{FutureExt as _, StreamExt as _, stream::FuturesUnordered};
+use futures_util::{StreamExt as _, stream::FuturesUnordered};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument as _;
 
 use super::{Broker, Nature, Publisher, Reports, Sink};
-use crate::{HandlerError, HandlerResult, Record, Result, pipeline::panic_message};
+use crate::{HandlerError, HandlerResult, Record, Result, pipeline::guarded_send};
 
 pub(crate) const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const PUBLISH_CONCURRENCY: usize = 64;
@@ -35,13 +34,7 @@ impl Guarded {
 
     async fn guard<T>(&self, call: impl Future<Output = HandlerResult<T>>) -> HandlerResult<T> {
         let _turn = self.calls.acquire().await;
-        match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(panic)) => Err(format!("the publisher panicked: {}", panic_message(&*panic)).into()),
-            Err(_) => {
-                Err(HandlerError::transient(format!("the publisher timed out after {:?}", self.timeout)))
-            }
-        }
+        guarded_send(self.timeout, call).await
     }
 
     /// One result for each record.

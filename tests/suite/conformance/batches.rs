@@ -83,7 +83,7 @@ async fn an_outage_neither_blames_a_batch_nor_stores_it() {
     world.produce(steps()).await;
     let seen = Seen { outage: Some(outage.clone()), ..Seen::default() };
     let service = Running::start(world.builder().consume(world.settings(), handlers(), seen)).await;
-    eventually!(service.stats.failures() > 400);
+    eventually!(service.stats.failures() > 100);
     let stored = world.stored().await;
     assert!(stored.len() < 300 && stored.iter().all(|message| message.attempts == 0), "{}", stored.len());
     outage.mend();

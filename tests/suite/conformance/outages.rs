@@ -43,7 +43,7 @@ async fn a_downstream_outage_does_not_copy_the_topic_into_the_database() {
     let steps = || (0..1000).map(|n| step(n % 500, n));
     world.produce(steps()).await;
     let service = world.consume(world.handlers(move |_| broken.check().transient())).await;
-    eventually!(service.stats.failures() > 1000);
+    eventually!(service.stats.failures() > 100);
     let stored = world.count("omnibox.messages").await;
     assert!(stored < 200, "{stored} were stored");
     fault.mend();
