@@ -116,7 +116,10 @@ async fn a_record_joins_a_key_whose_head_is_running_and_is_not_stranded() {
         .await;
     let mut stall = world.pool.begin().await.unwrap();
     sqlx::query("SELECT pg_advisory_xact_lock(1)").execute(&mut *stall).await.unwrap();
-    let _service = world.consume(gate.handlers(|step| step.n == 1)).await;
+    // A claim that lapsed on a loaded machine would add a second waiter.
+    let builder = world.builder().lease(Duration::from_hours(1));
+    let _service =
+        Running::start(builder.consume(world.settings(), gate.handlers(|step| step.n == 1), ())).await;
     eventually!(gate.reached() == 1);
 
     // The record gets as far as its insert, so the running head has not locked the key's row.

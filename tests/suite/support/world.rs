@@ -97,6 +97,14 @@ impl<DB: TestDriver> World<DB> {
         self.admin.messages(Queue::Relay("default"), 0, 10_000).await.unwrap()
     }
 
+    pub(crate) async fn retry(&self, id: i64) -> bool {
+        self.admin.retry(id).await.unwrap()
+    }
+
+    pub(crate) async fn discard(&self, id: i64) -> bool {
+        self.admin.discard(id).await.unwrap()
+    }
+
     pub(crate) async fn states(&self) -> Vec<MessageState> {
         self.stored().await.iter().map(|message| message.state).collect()
     }
