@@ -144,6 +144,10 @@ impl Leader<'_> {
             let (failed, mut window) = (std::mem::take(&mut *self.failed.lock()), self.window.lock());
             if let Some((_, error)) = failed.first().filter(|_| !outage) {
                 tracing::warn!(events = failed.len(), %error, "events could not be sent, and are stored as waiting");
+                let blameless = failed.iter().filter(|(_, error)| error.is_transient());
+                for topic in window.give_up_on_topics(blameless.map(|(ticket, _)| *ticket)) {
+                    tracing::warn!(%topic, "a topic takes nothing; its events are stored until a retry gets through");
+                }
             }
             for (ticket, error) in failed {
                 if outage { window.send_again(ticket) } else { window.hold(ticket, error.to_string()) }

@@ -6,6 +6,7 @@
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use slab::Slab;
@@ -18,6 +19,8 @@ use crate::{
 
 const MAX_EVENTS: usize = 20_000;
 const MAX_BYTES: usize = 12 << 20;
+/// A window that stays full this long is keeping events in the log waiting.
+const STUCK: Duration = Duration::from_secs(1);
 
 struct Event {
     lane: Lane,
@@ -49,6 +52,11 @@ pub(super) struct Window {
     sendable: Vec<usize>,
     /// Of `events`, and of waiting events until they are saved.
     load: (usize, usize),
+    last_admitted: Option<Instant>,
+    /// For each topic, the latest page that had an event of it acknowledged.
+    flowed: HashMap<Arc<str>, u64>,
+    /// Topics whose events are put aside unsent, each with the keys that it has had held since.
+    sick: HashMap<Arc<str>, Vec<Lane>>,
 }
 
 impl Window {
@@ -69,6 +77,7 @@ impl Window {
             // A filter may empty page after page while an outage pins the first.
             return last.progress.then(progress);
         }
+        self.last_admitted = Some(Instant::now());
         let page = self.first_page + self.pages.len() as u64;
         self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
         for (lane, record) in events {
@@ -84,8 +93,11 @@ impl Window {
     /// Holds are checked here, as an event's turn comes: its key may have failed since it was read.
     fn offer(&mut self, mut next: Option<usize>) {
         while let Some(ticket) = next {
-            if !self.held.contains(&self.events[ticket].lane) {
-                return self.sendable.push(ticket);
+            let Event { lane, record, .. } = &self.events[ticket];
+            if !self.held.contains(lane) {
+                let Some(keys) = self.sick.get_mut(&record.topic) else { return self.sendable.push(ticket) };
+                keys.push(*lane);
+                self.held.insert(*lane);
             }
             next = self.put_aside(ticket, None);
         }
@@ -99,7 +111,33 @@ impl Window {
     pub(super) fn acknowledged(&mut self, ticket: usize) {
         let event = self.remove(ticket);
         self.unload(&event.record);
+        if !self.sick.is_empty() {
+            self.sick.remove(&event.record.topic);
+        }
+        let flowed = self.flowed.entry(event.record.topic).or_default();
+        *flowed = event.page.max(*flowed);
         self.offer(event.next);
+    }
+
+    /// After these sends have failed though the broker answers: gives up on their topics, if the window is
+    /// stuck and half of it has come since they last had an acknowledgement. Each windowful would stop the
+    /// other topics until it timed out. A topic with one bad partition has acknowledgements, and goes on.
+    pub(super) fn give_up_on_topics(&mut self, failed: impl Iterator<Item = usize>) -> Vec<Arc<str>> {
+        if self.has_room() || self.last_admitted.is_none_or(|at| at.elapsed() < STUCK) {
+            return Vec::new();
+        }
+        let is_silent = |topic: &Arc<str>| {
+            let flowed = self.flowed.get(topic);
+            let since = self.events.iter().filter(|(_, event)| Some(&event.page) > flowed);
+            let since = since.fold((0, 0), |load, (_, event)| (load.0 + 1, load.1 + event.record.size()));
+            since.0 > MAX_EVENTS / 2 || since.1 > MAX_BYTES / 2
+        };
+        let topics = HashSet::<_>::from_iter(failed.map(|ticket| self.topic_of(ticket)));
+        let found = Vec::from_iter(
+            topics.into_iter().filter(|topic| !self.sick.contains_key(topic) && is_silent(topic)),
+        );
+        self.sick.extend(found.iter().map(|topic| (topic.clone(), Vec::new())));
+        found
     }
 
     pub(super) fn topic_of(&self, ticket: usize) -> Arc<str> {
@@ -161,5 +199,7 @@ impl Window {
     pub(super) fn set_held(&mut self, stored: Vec<Lane>) {
         let unsaved = self.pages.iter().flat_map(|(_, page)| &page.waiting).map(|(message, _)| message.lane);
         self.held = unsaved.chain(stored).collect();
+        // A key that is free again has had a retry get through.
+        self.sick.retain(|_, keys| keys.iter().all(|key| self.held.contains(key)));
     }
 }
