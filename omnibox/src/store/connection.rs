@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::{AssertSqlSafe, Connection as _};
-use tokio::sync::SemaphorePermit;
+use sqlx::{AssertSqlSafe, Connection as _, Pool, pool::PoolConnection};
+use tokio::{runtime::Handle, sync::SemaphorePermit};
 
 use super::{
     AnyTransaction, Store, Xid,
@@ -15,6 +15,8 @@ use super::{
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How much longer than the server we wait, and how long it lets a frozen process keep its locks.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long the pool's ping of a connection may go unanswered before the connection is dropped.
+const PING_DEADLINE: Duration = Duration::from_secs(3);
 /// A writer that SQLite keeps waiting looks again every 100 ms, and by default gives up after 5 s.
 const SQLITE_REST: Duration = Duration::from_millis(110);
 const SQLITE_STINT: Duration = Duration::from_secs(1);
@@ -106,8 +108,20 @@ impl Store {
         if shared && !self.is_postgres() {
             self.rest().await;
         }
-        let pooled = each_driver!(AnyPool, &self.0.pool, |pool| same!(AnyPooled)(pool.acquire().await?));
+        let pooled = each_driver!(AnyPool, &self.0.pool, |pool| same!(AnyPooled)(self.acquire(pool).await?));
         Ok(Connection { pooled, store: self, access, in_doubt: false, share })
+    }
+
+    /// After a failover, idle connections may be open and silent. The pool would spend its whole timeout on each.
+    async fn acquire<DB: sqlx::Database>(&self, pool: &Pool<DB>) -> sqlx::Result<PoolConnection<DB>> {
+        for _ in 0..if self.is_postgres() { pool.num_idle() } else { 0 } {
+            match tokio::time::timeout(PING_DEADLINE, pool.acquire()).await {
+                Ok(acquired) => return acquired,
+                Err(_) if pool.num_idle() == 0 => break,
+                Err(_) => {}
+            }
+        }
+        pool.acquire().await
     }
 
     /// Leaves SQLite's write lock alone now and then, so that a backlog cannot starve the host's writers.
@@ -140,11 +154,17 @@ impl Drop for Connection<'_> {
         if self.share.is_some() && !self.store.is_postgres() {
             self.store.0.stint.lock().1 = Instant::now();
         }
-        // The pool would wait, without a deadline, for whatever is still running on it.
         // SQLite's always rolls back, and closing it could drop an in-memory database.
-        if self.in_doubt && self.store.is_postgres() {
-            each_driver!(AnyPooled, &mut self.pooled, |connection| connection.close_on_drop());
+        if !self.store.is_postgres() {
+            return;
         }
+        // The pool would wait without a deadline: for whatever is still running on it, and for its own ping.
+        each_driver!(AnyPooled, &mut self.pooled, |connection| match Handle::try_current() {
+            Ok(runtime) if !self.in_doubt => {
+                runtime.spawn(tokio::time::timeout(PING_DEADLINE, connection.return_to_pool()));
+            }
+            _ => connection.close_on_drop(),
+        });
     }
 }
 
