@@ -20,7 +20,8 @@ const PRODUCER: &Properties = &[
     ("topic.metadata.propagation.max.ms", "3000"),
 ];
 const CONSUMER: &Properties = &[
-    ("session.timeout.ms", "10000"),
+    // The least that brokers allow by default. A takeover is this and a rebalance.
+    ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
     ("auto.commit.interval.ms", "1000"),
     ("queued.max.messages.kbytes", "16384"),
