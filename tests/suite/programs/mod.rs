@@ -6,7 +6,7 @@ mod ledger;
 mod ledger_handlers;
 mod migrate;
 mod payment_api;
-mod process;
+pub(crate) mod process;
 mod publisher;
 mod quickstart;
 mod relay;

@@ -8,7 +8,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::support::eventually;
+use crate::support::{eventually, spawn};
 
 /// The command on this database, with arguments that hold no spaces.
 pub(super) fn omnibox(database_url: &str, arguments: &str) -> Command {
@@ -31,14 +31,14 @@ pub(super) fn program(path: &str) -> Command {
 }
 
 /// Dropping it kills the process.
-pub(super) struct Process {
+pub(crate) struct Process {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
 
 #[derive(Debug)]
-pub(super) struct Ended {
+pub(crate) struct Ended {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
     pub stdout: String,
@@ -46,42 +46,46 @@ pub(super) struct Ended {
 }
 
 impl Process {
-    pub(super) fn start(command: &mut Command) -> Self {
+    pub(crate) fn start(command: &mut Command) -> Self {
         // Files, because a pipe that nobody reads would stall the process.
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-        Self { child: command.spawn().unwrap(), stdout, stderr }
+        Self { child: spawn(command), stdout, stderr }
     }
 
-    pub(super) async fn run(command: &mut Command) -> Ended {
+    pub(crate) async fn run(command: &mut Command) -> Ended {
         Self::start(command).ended().await
     }
 
     /// Waits for a text on stderr.
-    pub(super) async fn logs(&mut self, text: &str) {
+    pub(crate) async fn logs(&mut self, text: &str) {
         eventually!({
-            let running = self.child.try_wait().unwrap().is_none();
+            let running = self.is_running();
             let found = read(&self.stderr).contains(text);
             assert!(found || running, "it ended without logging {text:?}");
             found
         });
     }
 
-    pub(super) fn log(&self) -> String {
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub(crate) fn log(&self) -> String {
         read(&self.stderr)
     }
 
-    pub(super) fn send(&self, signal: Signal) {
+    pub(crate) fn send(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    pub(super) async fn signal(self, signal: Signal) -> Ended {
+    pub(crate) async fn signal(self, signal: Signal) -> Ended {
         self.send(signal);
         self.ended().await
     }
 
-    pub(super) async fn ended(mut self) -> Ended {
-        eventually!(self.child.try_wait().unwrap().is_some());
+    pub(crate) async fn ended(mut self) -> Ended {
+        eventually!(!self.is_running());
         let code = self.child.wait().unwrap().code();
         Ended { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
     }
@@ -97,7 +101,7 @@ impl Drop for Process {
 
 impl Ended {
     #[track_caller]
-    pub(super) fn success(self) -> Self {
+    pub(crate) fn success(self) -> Self {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self
     }

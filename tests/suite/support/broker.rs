@@ -17,11 +17,29 @@ use uuid::Uuid;
 use super::PATIENCE;
 
 pub(crate) struct Broker {
-    mock: Option<MockCluster<'static, DefaultProducerContext>>,
+    mock: Option<Mock>,
     pub servers: String,
     /// Keeps tests apart on a broker that they share. It goes before topics and groups.
     pub prefix: String,
     producer: FutureProducer,
+}
+
+pub(crate) struct Mock(MockCluster<'static, DefaultProducerContext>);
+
+impl Mock {
+    /// It binds its port anew, which fails while a process that is being started has the old socket.
+    pub(crate) fn broker_down(&self, broker: i32) -> rdkafka::error::KafkaResult<()> {
+        let _alone = super::child::STARTING.write();
+        self.0.broker_down(broker)
+    }
+}
+
+impl std::ops::Deref for Mock {
+    type Target = MockCluster<'static, DefaultProducerContext>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 /// A record as any producer might write it.
@@ -65,16 +83,12 @@ impl Broker {
     /// For a test that injects faults, needs the topics' bare names, or has a group's members overlap: Tansu 0.6
     /// keeps a leader that has left, and skips the rest of a batch when a fetch starts inside it.
     pub(crate) fn mocked() -> Self {
-        let mock = MockCluster::new(1).unwrap();
+        let mock = Mock(MockCluster::new(1).unwrap());
         let servers = mock.bootstrap_servers();
         Self::at(Some(mock), servers, String::new())
     }
 
-    fn at(
-        mock: Option<MockCluster<'static, DefaultProducerContext>>,
-        servers: String,
-        prefix: String,
-    ) -> Self {
+    fn at(mock: Option<Mock>, servers: String, prefix: String) -> Self {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", &servers)
@@ -87,7 +101,7 @@ impl Broker {
         Self { mock, servers, prefix, producer: config.create().unwrap() }
     }
 
-    pub(crate) fn mock(&self) -> &MockCluster<'static, DefaultProducerContext> {
+    pub(crate) fn mock(&self) -> &Mock {
         self.mock.as_ref().expect("this test needs `Broker::mocked`")
     }
 

@@ -22,6 +22,11 @@ impl<DB: TestDriver> TestDatabase<DB> {
         let (url, remove_on_drop) = DB::create().await;
         Self { pool: DB::pool(&url, PoolOptions::new()), url, _remove_on_drop: remove_on_drop }
     }
+
+    /// One that is there already, on a server of the test's own.
+    pub(crate) fn at(url: &str) -> Self {
+        Self { pool: DB::pool(url, PoolOptions::new()), url: url.into(), _remove_on_drop: Box::new(()) }
+    }
 }
 
 /// What the tests need of a driver, free of sqlx's bounds.

@@ -1,6 +1,7 @@
 //! A database, a broker and a service for each test.
 
 mod broker;
+mod child;
 mod database;
 mod gate;
 mod history;
@@ -13,10 +14,11 @@ mod world;
 use std::time::Duration;
 
 pub(crate) use broker::{Broker, Raw, Seen};
+pub(crate) use child::spawn;
 pub(crate) use database::{TestDatabase, TestDriver};
 pub(crate) use gate::{Fault, Gate};
 pub(crate) use history::{Findings, Verdict};
-pub(crate) use proxy::Proxy;
+pub(crate) use proxy::{Moment, Proxy};
 pub(crate) use queue::MemoryQueue;
 pub(crate) use step::{Step, Stride, keyed, step};
 pub(crate) use tap::Tap;

@@ -33,9 +33,12 @@ impl<DB: TestDriver> World<DB> {
     }
 
     pub(crate) async fn on(broker: Broker, partitions: i32) -> Self {
+        Self::with(TestDatabase::new().await, broker, partitions).await
+    }
+
+    pub(crate) async fn with(database: TestDatabase<DB>, broker: Broker, partitions: i32) -> Self {
         let filter = tracing_subscriber::EnvFilter::from_default_env();
         let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
-        let database = TestDatabase::<DB>::new().await;
         let (pool, group) = (database.pool.clone(), format!("{}group", broker.prefix));
         let world = Self { admin: Admin::new(pool.clone()), pool, broker, group, database };
         world.admin.migrate().await.unwrap();

@@ -1,0 +1,145 @@
+//! Surroundings that are out of the ordinary. Tests that need another program run in `scripts/check-hosts`.
+
+use std::{
+    fs,
+    net::TcpListener,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rustix::process::Signal;
+use sqlx::{ConnectOptions as _, Sqlite};
+
+use super::{World, cluster::Cluster, service::Service, steps, traffic::Traffic, unprepared};
+use crate::{
+    programs::process::Process,
+    support::{eventually, spawn},
+};
+
+/// Two replicas under load, one of which is killed.
+async fn survives_a_kill(world: &World, service: &Service) {
+    let (mut leader, traffic) = (service.start(), Traffic::steady(&service.database));
+    leader.logs("leading").await;
+    let standby = service.start();
+    world.write(steps(0..200)).await;
+    world.progress(300).await;
+    let logs = leader.signal(Signal::KILL).await.stderr;
+    world.write(steps(500..700)).await;
+    traffic.stop().await;
+    world.check_at_rest().await;
+    let logs = logs + &standby.signal(Signal::TERM).await.success().stderr;
+    assert!(!logs.contains("error returned from database"), "no statement failed");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_replica_has_a_pool_of_one_connection() {
+    let world = World::mocked().await;
+    survives_a_kill(&world, &Service { connections: 1, ..Service::of(&world) }).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_default_isolation_is_serializable() {
+    let world = World::mocked().await;
+    let set = "ALTER DATABASE %I SET default_transaction_isolation = serializable";
+    world.execute(format!("DO $$ BEGIN EXECUTE format('{set}', current_database()); END $$")).await;
+    survives_a_kill(&world, &Service::of(&world)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_processes_share_a_sqlite_file_with_a_writer() {
+    for over_kafka in [true, false] {
+        let world = crate::support::World::<Sqlite>::mocked().await;
+        let service = Service::of(&world);
+        let service = Service { brokers: service.brokers.clone().filter(|_| over_kafka), ..service };
+        let mut leader = service.start();
+        leader.logs("leading").await;
+        let _standby = service.start();
+        for round in 0..60 {
+            world.write(steps(round * 10..round * 10 + 10)).await;
+            if round == 40 {
+                eventually!(world.count("effects").await > 0);
+                leader.send(Signal::KILL);
+            }
+        }
+        if over_kafka {
+            world.check_at_rest().await
+        } else {
+            world.check_effects().await
+        };
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer: run scripts/check-hosts"]
+async fn everything_goes_through_pgbouncer_in_transaction_mode() {
+    let cluster = Cluster::start().await;
+    let (server, port) =
+        (cluster.options(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    let password = server.to_url_lossy().password().unwrap().to_owned();
+    fs::write(cluster.folder().join("users"), format!("\"postgres\" \"{password}\"\n")).unwrap();
+    // Fewer connections than one replica has, and in turn, so that no client keeps one.
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+         unix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 6\n\
+         server_round_robin = 1\nignore_startup_parameters = extra_float_digits\n",
+        server.get_port()
+    );
+    fs::write(cluster.folder().join("pgbouncer.ini"), settings).unwrap();
+    let mut pgbouncer = Process::start(cluster.command("pgbouncer").arg("pgbouncer.ini"));
+    pgbouncer.logs("process up").await;
+
+    let (world, url) = (World::at(&cluster.url).await, unprepared(server.port(port).to_url_lossy().as_str()));
+    world.execute("DROP SCHEMA omnibox CASCADE").await;
+    omnibox::Admin::new(sqlx::PgPool::connect(&url).await.unwrap()).migrate().await.unwrap();
+    survives_a_kill(&world, &Service::of(&world).on(&url)).await;
+}
+
+fn with_clock<'a>(command: &'a mut Command, offset: &str) -> &'a mut Command {
+    // Its own command would stand between us and the process that we signal.
+    let mut ask = Command::new("faketime");
+    let library = String::from_utf8(
+        spawn(ask.args(["-m", "now", "printenv", "LD_PRELOAD"]).stdout(Stdio::piped()))
+            .wait_with_output()
+            .unwrap()
+            .stdout,
+    );
+    command.envs([
+        ("LD_PRELOAD", library.unwrap().trim()),
+        ("FAKETIME", offset),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ])
+}
+
+/// Without Kafka: libfaketime does not reach librdkafka's timed waits, which would then last a day.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs libfaketime: run scripts/check-hosts"]
+async fn one_hosts_clock_is_a_day_slow_and_anothers_a_day_fast() {
+    let world = World::mocked().await;
+    let service = Service { brokers: None, lease: Some(Duration::from_secs(5)), ..Service::of(&world) };
+    let start = |offset| Process::start(with_clock(&mut service.command(), offset));
+    let (mut slow, traffic) = (start("-1d"), Traffic::steady(&world.database.url));
+    slow.logs("leading").await;
+    let mut fast = start("+1d");
+    fast.logs("handling").await;
+    world.write(steps(0..100)).await;
+    world.renewals(2).await;
+    assert!(!fast.log().contains("leading"), "the lease goes by the database's clock");
+
+    slow.signal(Signal::KILL).await;
+    world.write(steps(500..600)).await;
+    traffic.stop().await;
+    world.check_effects().await;
+    let spread = world.number("max(sent_at) - min(sent_at) FROM omnibox.marks").await;
+    assert!(spread > 47 * 60 * 60 * 1000, "the clocks were wrong");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs libfaketime: run scripts/check-hosts"]
+async fn the_databases_clock_is_a_day_ahead_of_every_other() {
+    let cluster = Cluster::start().await;
+    cluster.stop().await;
+    Process::run(with_clock(cluster.command("pg_ctl").args(["restart", "--log=log"]), "+1d")).await.success();
+    let world = World::at(&cluster.url).await;
+    assert!(world.number("extract(epoch FROM now())").await > chrono::Utc::now().timestamp() + 86_000);
+    survives_a_kill(&world, &Service::of(&world)).await;
+}

@@ -1,0 +1,117 @@
+//! A real server that restarts, crashes, gives way to a replica, or is restored elsewhere.
+
+use rustix::process::Signal;
+
+use super::{World, cluster::Cluster, service::Service, steps, traffic::Traffic};
+use crate::support::{Broker, Proxy, Step, TestDatabase, eventually, step};
+
+impl World {
+    pub(super) async fn at(url: &str) -> Self {
+        Self::with(TestDatabase::at(url), Broker::mocked(), 4).await
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_server_restarts_and_crashes_under_load() {
+    let cluster = Cluster::start().await;
+    let world = World::at(&cluster.url).await;
+    let (_services, traffic) = ([(); 2].map(|()| Service::of(&world).start()), Traffic::steady(&cluster.url));
+    for crashes in [false, true, true] {
+        world.progress(100).await;
+        if crashes {
+            cluster.crash().await
+        } else {
+            cluster.stop().await
+        }
+        cluster.start_again().await;
+    }
+    world.progress(100).await;
+    traffic.stop().await;
+    world.check_at_rest().await;
+}
+
+/// The replica has the first hundred steps handled, and the second only published. It never sees the third.
+async fn fail_over(over_kafka: bool) {
+    let primary = Cluster::start().await;
+    let address = Proxy::to(&primary.url).await;
+    let world = World::at(&address.url).await;
+    let (replica, link) = primary.replica().await;
+    let service = Service::of(&world);
+    let service = Service { brokers: service.brokers.clone().filter(|_| over_kafka), ..service }.start();
+    let check = async || if over_kafka { world.check_at_rest().await } else { world.check_effects().await };
+    world.write(steps(0..100)).await;
+    check().await;
+
+    let mut handlers_wait = world.pool.begin().await.unwrap();
+    sqlx::query("LOCK TABLE effects IN SHARE MODE").execute(&mut *handlers_wait).await.unwrap();
+    world.write(steps(500..600)).await;
+    replica.catch_up_with(&primary).await;
+    link.set_up(false);
+    handlers_wait.rollback().await.unwrap();
+    world.write(steps(600..700)).await;
+    check().await;
+
+    primary.crash().await;
+    replica.promote().await;
+    assert_eq!(
+        replica.ask("SELECT (count(*), (SELECT count(*) FROM committed)) FROM effects").await,
+        "(100,200)"
+    );
+    address.point_at(&replica.url);
+    if over_kafka {
+        // What the broker has cannot be called back, and is handled again.
+        world.expect(steps(600..700)).await;
+    }
+    // These draw the positions that the lost steps had.
+    world.write(steps(700..850)).await;
+    check().await;
+    service.signal(Signal::TERM).await.success();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lagging_replica_is_promoted_and_the_effects_that_it_lacks_come_again_from_the_log() {
+    fail_over(false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dump_with_work_in_every_stage_is_restored_into_a_new_cluster() {
+    let (old, new) = (Cluster::start().await, Cluster::start().await);
+    let world = World::at(&old.url).await;
+    // Transaction ids far beyond any that the new cluster will reach.
+    world
+        .execute("DO $$ BEGIN FOR i IN 1..50000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
+        .await;
+    world.execute("ALTER TABLE effects ADD CONSTRAINT refused CHECK (key <> '3')").await;
+    let (mut fills_a_gap, mut leaves_a_gap) =
+        (world.pool.begin().await.unwrap(), world.pool.begin().await.unwrap());
+    Step::write(&mut fills_a_gap, &[step("late", 1)]).await.unwrap();
+    world.write(steps(0..50)).await;
+    Step::write(&mut leaves_a_gap, &[step("never", 1)]).await.unwrap();
+    world.write(steps(50..100)).await;
+    let service = Service::of(&world).start();
+    eventually!(world.count("effects").await == 95 && world.count("omnibox.gaps").await == 2);
+    eventually!(world.count("omnibox.messages WHERE state = 'dead'").await == 1);
+    service.signal(Signal::KILL).await;
+    fills_a_gap.commit().await.unwrap();
+    leaves_a_gap.rollback().await.unwrap();
+    world.write(steps(100..200)).await;
+
+    let dump = old.folder().join("dump");
+    old.run("pg_dump", &["--format=custom", "--file=dump", &old.url]).await;
+    new.run("pg_restore", &["--exit-on-error", "--dbname", &new.url, dump.to_str().unwrap()]).await;
+    let database = TestDatabase::at(&new.url);
+    let world = World {
+        pool: database.pool.clone(),
+        admin: omnibox::Admin::new(database.pool.clone()),
+        database,
+        ..world
+    };
+    world.execute("ALTER TABLE effects DROP CONSTRAINT refused").await;
+    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    let (_service, traffic) = (Service::of(&world).start(), Traffic::steady(&new.url));
+    world.write([step("late", 2)]).await;
+    world.progress(200).await;
+    traffic.stop().await;
+    world.check_at_rest().await;
+    eventually!(world.count("omnibox.gaps").await == 0);
+}

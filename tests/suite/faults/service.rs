@@ -1,0 +1,164 @@
+//! A service in a process of its own: this test binary, started again.
+
+use std::{collections::BTreeMap, env, process::Command, time::Duration};
+
+use omnibox::{Group, Handlers, Kafka, Omnibox, On, Transport};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use sqlx::{Postgres, Sqlite, pool::PoolOptions};
+
+use super::{World, steps};
+use crate::{
+    programs::process::Process,
+    support::{Step, TestDriver, quick_retry},
+};
+
+const SETTINGS: &str = "OMNIBOX_TEST_SERVICE";
+/// What a handler logs that [`Service::stuck_on`] has stopped.
+pub(super) const STUCK: &str = "a handler is stuck";
+
+/// Applies each step. A few fail at first, so that there are always some stored, with others behind them.
+pub(super) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
+    Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, context| {
+        Box::pin(async move {
+            if step.n % 499 == 7 && step.attempt() == 1 {
+                return Err("not this time".into());
+            }
+            step.apply(tx).await?;
+            if context.state == Some(step.n) {
+                tracing::warn!("{STUCK}");
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            Ok(())
+        })
+    })
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Service {
+    pub database: String,
+    pub connections: u32,
+    /// `None` for `Transport::local()`.
+    pub brokers: Option<String>,
+    pub kafka: BTreeMap<String, String>,
+    pub relay: bool,
+    pub group: Option<String>,
+    /// The handler of this step waits a while in its transaction.
+    pub stuck_on: Option<i64>,
+    pub lease: Option<Duration>,
+    pub handler_timeout: Option<Duration>,
+    pub shutdown_timeout: Option<Duration>,
+}
+
+impl Service {
+    /// A relay and a group, with the default settings.
+    pub(super) fn with_defaults<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
+        Self {
+            database: world.database.url.clone(),
+            connections: 10,
+            brokers: Some(world.broker.servers.clone()),
+            kafka: BTreeMap::new(),
+            relay: true,
+            group: Some(world.group.clone()),
+            stuck_on: None,
+            lease: None,
+            handler_timeout: None,
+            shutdown_timeout: None,
+        }
+    }
+
+    /// The same, but quick to give up on others.
+    pub(super) fn of<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
+        let (lease, handler_timeout) = (Some(Duration::from_secs(2)), Some(Duration::from_secs(4)));
+        Self { lease, handler_timeout, ..Self::with_defaults(world) }
+            // Longer than the 3 s for which the mock cluster keeps a first member waiting, and may drop it.
+            .set("session.timeout.ms", "4000")
+            .set("heartbeat.interval.ms", "300")
+            .set("message.timeout.ms", "2000")
+            .set("fetch.wait.max.ms", "50")
+            .set("reconnect.backoff.max.ms", "200")
+    }
+
+    pub(super) fn set(mut self, property: &str, value: &str) -> Self {
+        self.kafka.insert(property.into(), value.into());
+        self
+    }
+
+    pub(super) fn on(&self, database: &str) -> Self {
+        Self { database: database.into(), ..self.clone() }
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", "faults::service::a_service_process_runs_until_sigterm", "--nocapture"]);
+        command.env(SETTINGS, serde_json::to_string(self).unwrap());
+        command
+    }
+
+    pub(super) fn start(&self) -> Process {
+        Process::start(&mut self.command())
+    }
+
+    /// Returns once it is past its start, for which it needs the database.
+    pub(super) async fn started(&self) -> Process {
+        let mut process = self.start();
+        process.logs("joining the consumer group").await;
+        process
+    }
+
+    async fn run<DB: TestDriver>(self) -> omnibox::Result<()> {
+        let stop = omnibox::shutdown_signal().unwrap();
+        let filter = env::var("RUST_LOG").unwrap_or_else(|_| "warn,omnibox=info".into());
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .init();
+        let transport = self.brokers.map_or_else(Transport::local, |brokers| {
+            self.kafka.iter().fold(Kafka::new(brokers), |kafka, (name, value)| kafka.set(name, value)).into()
+        });
+        let pool = DB::pool(&self.database, PoolOptions::new().max_connections(self.connections));
+        let mut builder = Omnibox::builder(pool, transport);
+        if self.relay {
+            builder = builder.relay();
+        }
+        if let Some(name) = self.group {
+            let group = Group::new(name).retry(quick_retry(20));
+            builder = builder.consume(
+                self.handler_timeout.into_iter().fold(group, Group::timeout),
+                handlers(),
+                self.stuck_on,
+            );
+        }
+        builder = self.lease.into_iter().fold(builder, omnibox::Builder::lease);
+        builder = self.shutdown_timeout.into_iter().fold(builder, omnibox::Builder::shutdown_timeout);
+        builder.build().await?.run_until(stop).await
+    }
+}
+
+/// However the test ends, Ctrl-C or a crash included.
+fn end_with_the_test() {
+    let test = std::os::unix::process::parent_id();
+    std::thread::spawn(move || {
+        while std::os::unix::process::parent_id() == test {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        std::process::exit(1);
+    });
+}
+
+/// Every service's process starts as this test, and takes the first branch.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_service_process_runs_until_sigterm() {
+    if let Ok(settings) = env::var(SETTINGS) {
+        end_with_the_test();
+        let service: Service = serde_json::from_str(&settings).unwrap();
+        let sqlite = service.database.starts_with("sqlite");
+        return if sqlite { service.run::<Sqlite>().await } else { service.run::<Postgres>().await }.unwrap();
+    }
+    let world = World::mocked().await;
+    let service = Service::of(&world).start();
+    world.write(steps(0..100)).await;
+    world.check_at_rest().await;
+    service.signal(Signal::TERM).await.success();
+}
