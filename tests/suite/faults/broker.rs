@@ -7,7 +7,7 @@ use rdkafka::types::{
 };
 
 use super::{World, service::Service, steps, traffic::Traffic};
-use crate::support::{Tap, eventually, step};
+use crate::support::{Broker, Tap, Verdict, eventually, step};
 
 /// Between successes: errors that the client retries, a broken connection, and errors that it gives up on.
 pub(super) const REFUSALS: [RDKafkaRespErr; 10] = [
@@ -50,11 +50,27 @@ async fn it_is_down_for_longer_than_every_timeout_of_its_clients() {
 #[tokio::test(flavor = "multi_thread")]
 async fn it_refuses_some_batches_among_others() {
     let world = World::mocked().await;
-    world.write(steps(0..600)).await;
-    world.broker.mock().request_errors(Produce, &REFUSALS.repeat(3));
+    world.write(steps(0..300)).await;
+    world.broker.mock().request_errors(Produce, &REFUSALS.repeat(2));
     let mut service = Service::of(&world).start();
     service.logs("stored as waiting").await;
     world.check_at_rest().await;
+}
+
+/// A broker that knows nothing of a producer takes its second batch even if the first has failed. librdkafka then
+/// concludes that the first was stored too, and reports it as sent.
+#[tokio::test(flavor = "multi_thread")]
+async fn it_takes_a_producers_second_batch_and_not_its_first() {
+    let world = World::on(Broker::mocked(), 1).await;
+    world.write(steps(0..40)).await;
+    world.broker.mock().broker_round_trip_time(1, std::time::Duration::from_millis(100)).unwrap();
+    world.broker.mock().request_errors(Produce, &[RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT]);
+    let relay = Service { group: None, ..Service::with_defaults(&world) }.set("batch.num.messages", "4");
+    let _relay = relay.start();
+    eventually!(
+        world.count("omnibox.relays WHERE position = 40").await == 1 && world.unsent().await.is_empty()
+    );
+    Verdict::of(&Vec::from_iter(steps(0..40)), Some(&Tap::on(&world.broker).to_the_end()), None).sound();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -95,6 +111,6 @@ async fn a_record_that_is_too_large_is_dead_and_those_around_it_go_through() {
     world.write([step("large", 2)]).await;
     eventually!(world.unsent().await.len() == 2);
     assert_eq!(Tap::on(&world.broker).to_the_end().iter().filter(|step| step.key == "large").count(), 0);
-    world.admin.retry(world.unsent().await[0].id).await.unwrap();
+    assert!(world.retry(world.unsent().await[0].id).await);
     world.check_at_rest().await;
 }

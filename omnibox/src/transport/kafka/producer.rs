@@ -4,7 +4,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use rdkafka::{
-    ClientConfig, ClientContext,
+    ClientConfig, ClientContext, Message as _,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::{DeliveryResult, Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext, PurgeConfig},
@@ -37,7 +37,16 @@ impl ProducerContext for Reporter {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
-        self.0(ticket, result.as_ref().map(drop).map_err(|(error, _)| blame(error.clone())));
+        let result = match result {
+            // librdkafka infers this success from a later batch's. A broker that had no state for the producer
+            // takes that batch whatever became of this one.
+            Ok(message) if message.offset() < 0 => {
+                Err(HandlerError::transient("the broker did not confirm that it has stored the record"))
+            }
+            Ok(_) => Ok(()),
+            Err((error, _)) => Err(blame(error.clone())),
+        };
+        self.0(ticket, result);
     }
 }
 
@@ -139,11 +148,13 @@ impl Sink for Pipelined {
         let Ok(client) = self.0.client() else { return false };
         let topic = self.0.settings.on_broker(topic).into_owned();
         // A name that no broker would take is no sign of an outage.
-        let ask = move || {
-            names::check_topic(&topic).is_err()
-                || client.client().fetch_metadata(Some(&topic), PROBE_DEADLINE).is_ok()
-        };
-        tokio::task::spawn_blocking(ask).await.unwrap_or(false)
+        if names::check_topic(&topic).is_err() {
+            return true;
+        }
+        let (answer, answered) = oneshot::channel();
+        let ask = move || answer.send(client.client().fetch_metadata(Some(&topic), PROBE_DEADLINE).is_ok());
+        // Not tokio's own threads, which a runtime waits for as it ends.
+        thread::Builder::new().name("omnibox-probe".into()).spawn(ask).is_ok() && answered.await == Ok(true)
     }
 }
 
