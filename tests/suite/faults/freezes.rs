@@ -48,8 +48,10 @@ async fn a_consumer_is_frozen_past_its_session_inside_a_handler() {
     frozen.send(Signal::STOP);
 
     // The server ends the frozen transaction, whose mark the standby waits for.
-    let (standby, traffic) = (consumer.start(), Traffic::steady(&world.database.url));
-    eventually!(world.count("effects WHERE n < 200").await == 200);
+    let standby = consumer.start();
+    world.write(steps(200..300)).await;
+    world.check_effects().await;
+    let traffic = Traffic::steady(&world.database.url);
     let joins = frozen.log().matches("consuming").count();
     frozen.send(Signal::CONT);
     eventually!(frozen.log().matches("consuming").count() > joins);

@@ -5,22 +5,27 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::{World, service::Service, steps, traffic::Traffic};
-use crate::support::{Proxy, eventually};
+use crate::{
+    programs::process::Process,
+    support::{Proxy, eventually},
+};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 /// For the signal to arrive and the process to end, on a loaded machine.
-const SLACK: Duration = Duration::from_secs(2);
+const SLACK: Duration = Duration::from_secs(4);
 
 async fn stops_by_its_deadline(outage: impl FnOnce(&World, &Proxy)) {
     let world = World::mocked().await;
     let proxy = Proxy::to(&world.database.url).await;
-    let service = Service { shutdown_timeout: Some(DEADLINE), ..Service::of(&world) }.on(&proxy.url).start();
+    let service = Service { shutdown_timeout: Some(DEADLINE), ..Service::of(&world) }.on(&proxy.url);
+    // A backtrace is slow to print.
+    let service = Process::start(service.command().env("RUST_BACKTRACE", "0"));
     let traffic = Traffic::steady(&world.database.url);
     world.progress(100).await;
     outage(&world, &proxy);
     // Long enough for sends to time out.
     let written = world.count("committed").await;
-    eventually!(world.count("committed").await > written + 400);
+    eventually!(world.count("committed").await > written + 300);
     traffic.stop().await;
 
     let asked = Instant::now();

@@ -1,12 +1,15 @@
 //! A handler that kills its process.
 
-use std::{env, process::Stdio, time::Duration};
+use std::{env, process::Command, time::Duration};
 
 use omnibox::{Handlers, Kafka, MessageState::*, Omnibox, On};
 use sqlx::PgPool;
 
 use super::World;
-use crate::support::{Broker, Step, eventually, keyed, step};
+use crate::{
+    programs::process::Process,
+    support::{Broker, Step, eventually, keyed, step},
+};
 
 const DATABASE: &str = "OMNIBOX_TEST_VICTIM_DATABASE";
 const BROKERS: &str = "OMNIBOX_TEST_VICTIM_BROKERS";
@@ -22,7 +25,7 @@ async fn victim(database: &str) {
             Ok(event.apply(tx).await?)
         })
     });
-    let kafka = Kafka::new(env::var(BROKERS).unwrap()).set("session.timeout.ms", "3000");
+    let kafka = Kafka::new(env::var(BROKERS).unwrap()).set("session.timeout.ms", "4000");
     let builder =
         Omnibox::builder(PgPool::connect(database).await.unwrap(), kafka).lease(Duration::from_secs(2));
     let service = builder.consume("group", handlers, ()).build().await.unwrap();
@@ -41,17 +44,16 @@ async fn a_message_that_kills_the_process_ends_dead_and_blames_no_other() {
         .produce(innocent().take(4).chain([step("poison", 1), step("poison", 2)]).chain(innocent().skip(4)))
         .await;
 
-    let mut command = tokio::process::Command::new(env::current_exe().unwrap());
+    let mut command = Command::new(env::current_exe().unwrap());
     command
         .arg("a_message_that_kills_the_process")
         .env(DATABASE, &world.database.url)
         .env(BROKERS, &world.broker.servers);
-    command.stdout(Stdio::null()).kill_on_drop(true);
-    let (mut child, mut deaths) = (command.spawn().unwrap(), 0);
+    let (mut child, mut deaths) = (Process::start(&mut command), 0);
     eventually!({
-        if let Some(status) = child.try_wait().unwrap() {
-            assert_eq!(status.code(), Some(9));
-            (child, deaths) = (command.spawn().unwrap(), deaths + 1);
+        if !child.is_running() {
+            assert_eq!(child.ended().await.code, Some(9));
+            (child, deaths) = (Process::start(&mut command), deaths + 1);
         }
         world.count("effects").await == 40 && world.states().await == [Dead, Waiting]
     });
