@@ -150,6 +150,11 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'invalid event: ' || problem;
     END IF;
 
+    -- Set for a handler that a quiet rewind runs a second time.
+    IF current_setting('omnibox_publish.quiet', true) = 'on' THEN
+        RETURN id;
+    END IF;
+
     -- It goes round again only if the key is pruned between the two statements.
     WHILE idempotency_key IS NOT NULL LOOP
         INSERT INTO omnibox.idempotency_keys (kept_from, event_id, topic, key)
@@ -204,7 +209,45 @@ CREATE TABLE omnibox.queues (
     id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     role text NOT NULL CHECK (role IN ('relay', 'group')),
     name text NOT NULL,
+    paused_at timestamptz,
+    -- What a process has read under a lower count, it may no longer mark or save.
+    rewinds integer NOT NULL DEFAULT 0,
+    -- A rewind has begun and not ended, so the group cannot be resumed.
+    rewinding boolean NOT NULL DEFAULT false,
     UNIQUE (role, name)
+);
+
+-- The processes that run a queue.
+CREATE TABLE omnibox.replicas (
+    id uuid NOT NULL,
+    queue integer NOT NULL,
+    name text NOT NULL,
+    alive_until timestamptz NOT NULL,
+    PRIMARY KEY (id, queue)
+);
+
+-- What operators have done.
+CREATE TABLE omnibox.actions (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL,
+    actor text NOT NULL,
+    action text NOT NULL,
+    subject text NOT NULL,
+    affected bigint NOT NULL
+);
+
+-- Ages that are not the default. They are kept here so that every process prunes alike.
+CREATE TABLE omnibox.retention (
+    name text PRIMARY KEY,
+    seconds double precision NOT NULL
+);
+
+-- Work that one replica at a time does now and then.
+CREATE TABLE omnibox.chores (
+    name text PRIMARY KEY,
+    -- When it is next to run, or the claim of the replica that runs it lapses.
+    due_at timestamptz NOT NULL,
+    done_at timestamptz NOT NULL
 );
 
 -- A relay has passed every position up to `position`, except its gaps.
@@ -227,6 +270,11 @@ CREATE TABLE omnibox.gaps (
     high bigint NOT NULL,
     PRIMARY KEY (queue, low)
 );
+
+-- Every relay has passed every position below this one. NULL while there is no relay.
+CREATE VIEW omnibox.passed AS
+SELECT min(coalesce((SELECT min(low) FROM omnibox.gaps WHERE queue = relay.queue), relay.position)) AS position
+FROM omnibox.relays AS relay;
 
 -- For a sequence that stands below positions already used, as after a logical upgrade: moves the events
 -- that were published since then to the end of the log, and the sequence past them.
@@ -289,6 +337,7 @@ CREATE TABLE omnibox.losses (
 CREATE TABLE omnibox.marks (
     -- The record's timestamp, in milliseconds since 1970.
     sent_at bigint NOT NULL,
+    -- Negated for a message that was handled before a quiet rewind.
     stream integer NOT NULL,
     id uuid NOT NULL,
     PRIMARY KEY (stream, id)
@@ -298,18 +347,24 @@ CREATE TABLE omnibox.marks (
 CREATE TABLE omnibox.messages (
     id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     queue integer NOT NULL,
-    -- A digest of topic and key. NULL for a message that holds no key.
-    lane uuid,
-    -- A dying message is dead once a dead-letter sink has it.
-    state text NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'unhandled')),
+    -- A digest of topic and key, with every bit inverted while the message holds no key.
+    lane uuid NOT NULL,
+    mark uuid NOT NULL,
+    -- A dying message is dead once a dead-letter sink has it. A released one is dead, and holds no key.
+    state text NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'released', 'unhandled')),
     attempts integer NOT NULL,
     -- Transient ones included.
     failures integer NOT NULL,
     -- Runs that began with nothing else running, and that the process did not survive.
     solo_runs integer NOT NULL DEFAULT 0,
     error text,
+    -- Its errors as a JSON array, once there has been more than the one that it was stored with.
+    history text,
+    -- Its handler publishes nothing.
+    quiet boolean NOT NULL,
     stored_at timestamptz NOT NULL,
     topic text NOT NULL,
+    event_type text NOT NULL,
     key bytea,
     value bytea,
     headers bytea NOT NULL,
@@ -318,6 +373,7 @@ CREATE TABLE omnibox.messages (
     sent_at bigint
 );
 CREATE INDEX messages_by_lane ON omnibox.messages (queue, lane, id);
+CREATE INDEX messages_by_state ON omnibox.messages (queue, state, id);
 
 -- One row for each lane that has messages. Whoever adds to a lane or finishes its head locks it.
 CREATE TABLE omnibox.holds (

@@ -65,8 +65,39 @@ CREATE TABLE omnibox_queues (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     role TEXT NOT NULL CHECK (role IN ('relay', 'group')),
     name TEXT NOT NULL,
+    paused_at TEXT,
+    rewinds INTEGER NOT NULL DEFAULT 0,
+    rewinding INTEGER NOT NULL DEFAULT false,
     UNIQUE (role, name)
 ) STRICT;
+
+CREATE TABLE omnibox_replicas (
+    id BLOB NOT NULL,
+    queue INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    alive_until TEXT NOT NULL,
+    PRIMARY KEY (id, queue)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE omnibox_actions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    at TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    action TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    affected INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE omnibox_retention (
+    name TEXT PRIMARY KEY,
+    seconds REAL NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE omnibox_chores (
+    name TEXT PRIMARY KEY,
+    due_at TEXT NOT NULL,
+    done_at TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE omnibox_relays (
     queue INTEGER PRIMARY KEY,
@@ -83,6 +114,10 @@ CREATE TABLE omnibox_gaps (
     high INTEGER NOT NULL,
     PRIMARY KEY (queue, low)
 ) STRICT, WITHOUT ROWID;
+
+CREATE VIEW omnibox_passed AS
+SELECT min(coalesce((SELECT min(low) FROM omnibox_gaps WHERE queue = relay.queue), relay.position)) AS position
+FROM omnibox_relays AS relay;
 
 CREATE TABLE omnibox_streams (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -125,14 +160,18 @@ CREATE TABLE omnibox_marks (
 CREATE TABLE omnibox_messages (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     queue INTEGER NOT NULL,
-    lane BLOB,
-    state TEXT NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'unhandled')),
+    lane BLOB NOT NULL,
+    mark BLOB NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('waiting', 'dying', 'dead', 'released', 'unhandled')),
     attempts INTEGER NOT NULL,
     failures INTEGER NOT NULL,
     solo_runs INTEGER NOT NULL DEFAULT 0,
     error TEXT,
+    history TEXT,
+    quiet INTEGER NOT NULL,
     stored_at TEXT NOT NULL,
     topic TEXT NOT NULL,
+    event_type TEXT NOT NULL,
     key BLOB,
     value BLOB,
     headers BLOB NOT NULL,
@@ -141,6 +180,7 @@ CREATE TABLE omnibox_messages (
     sent_at INTEGER
 ) STRICT;
 CREATE INDEX omnibox_messages_by_lane ON omnibox_messages (queue, lane, id);
+CREATE INDEX omnibox_messages_by_state ON omnibox_messages (queue, state, id);
 
 CREATE TABLE omnibox_holds (
     queue INTEGER NOT NULL,

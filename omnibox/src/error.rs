@@ -40,6 +40,10 @@ pub enum Error {
     #[error("this database knows no {0}")]
     Unknown(String),
 
+    /// An operator's action would not be safe as things stand. Nothing has been changed.
+    #[error("{0}")]
+    Refused(String),
+
     /// Another library's tables are in no state to be imported. Importing again later is safe.
     #[error("cannot take over from omni-box: {0}")]
     ImportRefused(String),

@@ -20,6 +20,8 @@ pub use omnibox_macros::EventSchema;
 pub use schema::*;
 
 #[cfg(feature = "runtime")]
+mod admin;
+#[cfg(feature = "runtime")]
 mod dispatch;
 #[cfg(feature = "runtime")]
 mod export;
@@ -29,6 +31,8 @@ mod handler;
 mod inbox;
 #[cfg(feature = "runtime")]
 mod message;
+#[cfg(feature = "runtime")]
+mod observe;
 #[cfg(feature = "runtime")]
 mod outbox;
 #[cfg(feature = "runtime")]
@@ -50,8 +54,8 @@ mod transport;
 
 #[cfg(feature = "runtime")]
 pub use {
-    dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, outbox::*, pipeline::*, relay::*,
-    router::*, service::*, settings::*, store::*, transport::*,
+    admin::Progress, admin::*, dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, observe::*,
+    outbox::*, pipeline::*, relay::*, router::*, service::*, settings::*, store::*, transport::*,
 };
 
 /// The manual's code is compiled and run with the other doctests.

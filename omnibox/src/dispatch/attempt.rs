@@ -1,14 +1,17 @@
 //! One call of a handler: its deadline, its panics, and who is to blame if it fails.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use futures_util::future::BoxFuture;
+use tracing::{Instrument as _, Span};
 
 use super::{Dispatcher, plan::Rules, retry::storable, settle::Verdict};
 use crate::{
     HandlerError, Outcome, Result,
     handler::Call,
     message::Message,
+    observe::spans,
+    outbox::quietly,
     pipeline::{Work, guarded},
     store::{
         AnyTransaction, Custody, Ended, Fate, Role, Trouble, Tx, Xid, ended_by, is_aborted, is_deadlock,
@@ -50,13 +53,17 @@ impl Dispatcher {
         (message, others): (&Arc<Message>, &[Arc<Message>]),
         attempts: i32,
         rules: &Rules,
-        tx: Option<&mut AnyTransaction<'_>>,
+        mut tx: Option<&mut AnyTransaction<'_>>,
     ) -> Result<(), Failed> {
         let (group, attempt, outbox) = (&self.policy.name, attempts.unsigned_abs() + 1, &self.context.outbox);
+        if let Some(tx) = tx.as_mut().filter(|_| message.quiet) {
+            tx.silence().await.map_err(commit_failure)?;
+        }
         let call = Call { message: message.clone(), others, group, attempt, tx, outbox };
         let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
         let records = std::iter::once(message).chain(others).map(|message| &message.record);
-        let mut entered = false;
+        let (mut entered, began, span) = (false, Instant::now(), self.span((message, others), name, attempt));
+        let _duty = self.context.health.duty(format!("handler `{name}`"), rules.timeout + self.context.lease);
         let handler: BoxFuture<'_, _> = match self.watcher.get().and_then(|watcher| watcher.obstacle()) {
             Some(error) => Box::pin(std::future::ready(Err(error))),
             None if rules.at_most_once => Box::pin(async {
@@ -65,13 +72,20 @@ impl Dispatcher {
             }),
             None => self.target.call(rules.route, call),
         };
-        let (result, cut_short) = if self.policy.pipeline.is_empty() || self.policy.role == Role::Relay {
-            // A relay has its steps in its transport, where first sends pass them too.
-            guarded("the handler", rules.timeout, handler).await
-        } else {
-            let work = Work { queue: group, name, records: records.collect() };
-            self.policy.pipeline.handle(&work, rules.timeout, handler).await
+        let run = async {
+            if self.policy.pipeline.is_empty() || self.policy.role == Role::Relay {
+                // A relay has its steps in its transport, where first sends pass them too.
+                guarded("the handler", rules.timeout, handler).await
+            } else {
+                let work = Work { queue: group, name, records: records.collect() };
+                self.policy.pipeline.handle(&work, rules.timeout, handler).await
+            }
         };
+        let (result, cut_short) = quietly(message.quiet, run).instrument(span.clone()).await;
+        spans::end(&span, &result);
+        if self.policy.role == Role::Group {
+            self.context.stats.counts().called(name, began.elapsed());
+        }
         if result.is_ok() {
             self.board.succeeded(rules.route);
         }
@@ -96,12 +110,20 @@ impl Dispatcher {
         Err(Failed { cut_short: failed.cut_short, ..ended.map_or(failed, Failed::ended) })
     }
 
+    fn span(&self, (first, others): (&Message, &[Arc<Message>]), handler: &str, attempt: u32) -> Span {
+        let (system, name) = (self.context.system, &self.policy.name);
+        match self.policy.role {
+            Role::Group => spans::process(system, name, handler, attempt, (first, others)),
+            Role::Relay => spans::send(system, name, &first.record),
+        }
+    }
+
     /// Counts successes whose effects are committed.
-    pub(super) fn succeeded(&self, messages: usize) {
+    pub(super) fn succeeded(&self, messages: &[Arc<Message>]) {
         let counts = self.context.stats.counts();
         match self.policy.role {
-            Role::Group => counts.handled.add(messages),
-            Role::Relay => counts.relayed.add(messages),
+            Role::Group => counts.committed(messages),
+            Role::Relay => counts.relayed.add(messages.len()),
         }
     }
 
@@ -131,7 +153,8 @@ impl Dispatcher {
     ) -> Result<Verdict> {
         let (entered, mut error) = (failed.entered, self.blame(failed).await?);
         self.watcher.get().inspect(|watcher| watcher.failed(message, &error));
-        let (topic, id, text) = (&*message.record.topic, storable(&message.id), storable(&error.to_string()));
+        let (topic, id, text) =
+            (&*message.record.topic, storable(&message.id), message.redact(&storable(&error.to_string())));
         match error.outcome() {
             outcome @ (Outcome::Skipped | Outcome::Stale) => {
                 tracing::debug!(topic, id, ?outcome, reason = text, "a message is passed over");

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Result,
     message::Message,
-    store::{Access, Custody, Ended, Fate, Standing, Tx, transact},
+    store::{Access, Custody, Ended, Fate, QueueId, Standing, Tx, transact},
 };
 
 /// The most arrivals that are stored in one transaction.
@@ -24,7 +24,7 @@ impl Dispatcher {
         let Job::Arrived(first) = job else { return None };
         let lane = first.message.lane;
         let alike = |other: &Queued| match (self.plan_arrival(other), rules) {
-            (Plan::Batch(others), Some(rules)) => others.route == rules.route,
+            (Plan::Batch(others), Some(rules)) => others.route == rules.route && other.message.quiet == first.message.quiet,
             (Plan::Land, None) => true,
             (Plan::Call(_) | Plan::Batch(_), None) => other.message.lane == lane,
             _ => false,
@@ -63,7 +63,7 @@ impl Dispatcher {
 
     async fn land(&self, part: &[&Queued]) -> Result<()> {
         let marked = transact!(self.context.store, Worker, |tx| {
-            let marked = mark(&mut tx, part).await?;
+            let marked = mark(&mut tx, self.queue, part).await?;
             self.store_untried(&mut tx, newly(part, &marked).collect()).await?;
             marked
         })?;
@@ -111,7 +111,7 @@ impl Dispatcher {
         let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
         let mut tx = connection.begin().await?;
         let custody = Custody::of(&mut tx).await?;
-        let marked = mark(&mut tx, part).await?;
+        let marked = mark(&mut tx, self.queue, part).await?;
         let new = || newly(part, &marked);
         // In a statement of its own: a mark that we waited for may have come with a hold.
         let (xid, held) = tx.held_among(self.queue, new().map(|each| each.message.lane)).await?;
@@ -133,7 +133,7 @@ impl Dispatcher {
         let ran = ran.await;
         let broken = ran.as_ref().is_err_and(|failed| failed.cut_short) || tx.rollback().await.is_err();
         if ran.is_ok() {
-            self.succeeded(free.len());
+            self.succeeded(&free);
             if free.len() < new().count() {
                 self.wake();
             }
@@ -148,8 +148,8 @@ impl Dispatcher {
     }
 }
 
-async fn mark(tx: &mut Tx<'_>, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
-    tx.mark_all(&Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
+async fn mark(tx: &mut Tx<'_>, queue: QueueId, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
+    tx.mark_all(queue, &Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
 }
 
 /// Those that this transaction has marked.

@@ -8,6 +8,7 @@ use std::{
 use super::{Dispatcher, Patience, describe, job::Stored};
 use crate::{
     Result,
+    observe::Duty,
     store::{Claim, Fate, Role, transact},
 };
 
@@ -21,7 +22,12 @@ const OUTAGE_POLL: Duration = Duration::from_millis(50);
 impl Dispatcher {
     pub(super) async fn claim_due(&self) -> Infallible {
         let mut patience = Patience::new();
+        let duty = self
+            .context
+            .health
+            .duty(format!("{} {:?}", self.policy.role.as_str(), self.policy.name), Duty::LOOP);
         while !self.context.stop.is_cancelled() {
+            duty.renew();
             match self.claim_once().await {
                 Ok(next_due) => {
                     patience = Patience::new();
@@ -33,6 +39,7 @@ impl Dispatcher {
                 }
             }
         }
+        drop(duty);
         std::future::pending().await
     }
 

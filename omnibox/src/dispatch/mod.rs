@@ -12,7 +12,6 @@ mod plan;
 mod retry;
 mod session;
 mod settle;
-mod stats;
 mod stepwise;
 mod unknown;
 mod worker;
@@ -28,7 +27,6 @@ pub(crate) use job::{Arrival, Receipt};
 use parking_lot::Mutex;
 pub use retry::Retry;
 pub(crate) use retry::{Patience, describe};
-pub use stats::Stats;
 pub(crate) use stepwise::Watcher;
 use tokio::{
     sync::{Notify, RwLock, Semaphore},
@@ -43,15 +41,16 @@ use self::{
     unknown::Registered,
 };
 use crate::{
-    Error, HandlerResult, Outbox, Result,
+    Error, HandlerResult, Health, Outbox, Result, Stats,
     handler::Call,
-    message::{Hooks, Kind},
+    message::{Hooks, Kind, Message},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
-    store::{Claim, Head, QueueId, Role, Store},
+    store::{Claim, Head, Process, QueueId, Role, Store},
 };
 
-/// What all the relays and groups of one service share.
+/// What a relay or a group is given by its service.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub store: Store,
     pub outbox: Outbox,
@@ -59,8 +58,12 @@ pub(crate) struct Context {
     /// How long a lease or a claim outlives a process that has stopped renewing it.
     pub lease: Duration,
     pub stats: Stats,
+    pub health: Health,
+    pub process: Process,
+    /// The transport's name in spans.
+    pub system: &'static str,
     /// Shared by running handlers; taken whole by one that is suspected of killing the process.
-    pub company: RwLock<()>,
+    pub company: Arc<RwLock<()>>,
 }
 
 /// What runs a queue's messages.
@@ -115,6 +118,8 @@ pub(crate) struct Intake {
     /// If there are any, messages from other sources are skipped.
     pub sources: HashSet<String>,
     pub hooks: Hooks,
+    /// When marks are pruned where the transport cannot tell how far back it reaches.
+    pub mark_age: Option<Duration>,
 }
 
 pub(crate) struct Dispatcher {
@@ -161,9 +166,14 @@ impl Dispatcher {
         })
     }
 
-    /// Queues a message from the broker behind the others of its key.
-    pub(crate) fn submit(&self, mut arrival: Arrival) {
-        self.policy.intake.hooks.apply(&mut arrival.message);
+    /// Reads a record as the group's hooks have it.
+    pub(crate) fn read(&self, mut message: Arc<Message>) -> Arc<Message> {
+        self.policy.intake.hooks.apply(&mut message);
+        message
+    }
+
+    /// Queues a message that has been [read](Self::read) behind the others of its key.
+    pub(crate) fn submit(&self, arrival: Arrival) {
         let rules =
             if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
         self.board.submit(Queued { arrival, rules, pass: Pass::Ordinary });

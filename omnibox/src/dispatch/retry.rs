@@ -5,13 +5,12 @@ use std::{error::Error, time::Duration};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use crate::store::storable;
 use crate::{
     DecodeError, HandlerError, Outcome,
     store::{Fate, Standing},
 };
 
-/// The most bytes of an error's text that are kept.
-const MAX_ERROR: usize = 4096;
 /// A transient failure backs off no further than this, so that recovery is quick however long the outage.
 const MAX_TRANSIENT_DELAY: Duration = Duration::from_secs(15);
 const MAX_DELAY: Duration = Duration::from_hours(24 * 365);
@@ -93,12 +92,6 @@ fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
         .build()
 }
 
-/// Text that any store takes and any log can bear.
-pub(super) fn storable(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(MAX_ERROR)];
-    kept.replace('\0', "\u{fffd}") + if kept.len() < text.len() { "…" } else { "" }
-}
-
 /// An error and its causes, for the log.
 pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     crate::handler::one_line(anyhow::Chain::new(error))
@@ -110,6 +103,24 @@ pub(crate) struct Patience(ExponentialBackoff);
 impl Patience {
     pub(crate) fn new() -> Self {
         Self(backoff(Duration::from_millis(50), Duration::from_secs(1)))
+    }
+
+    /// Tries until it works; `None` if `stop` came first.
+    pub(crate) async fn until_done<T, F>(
+        to: &str,
+        stop: &CancellationToken,
+        attempt: impl Fn() -> F,
+    ) -> Option<T>
+    where
+        F: Future<Output = crate::Result<T>>,
+    {
+        let mut patience = Self::new();
+        loop {
+            match attempt().await {
+                Ok(done) => return Some(done),
+                Err(error) => patience.wait(to, &error, stop).await.then_some(())?,
+            }
+        }
     }
 
     /// Says why it waits. Returns whether to try again, which is so unless `stop` came first.
@@ -150,11 +161,5 @@ mod tests {
         let (delays, standing) = delays(&HandlerError::transient("out"), 1000);
         assert_eq!((delays.len(), standing.attempts), (1000, 0));
         assert!(delays.iter().all(|delay| *delay <= 2 * MAX_TRANSIENT_DELAY));
-    }
-
-    #[test]
-    fn error_text_is_cut_between_characters_and_loses_its_nuls() {
-        let text = storable(&format!("a\0b{}", "é".repeat(1 << 20)));
-        assert!(text.starts_with("a\u{fffd}bé") && text.ends_with("é…") && text.len() < MAX_ERROR + 8);
     }
 }

@@ -95,7 +95,7 @@ impl Dispatcher {
             Job::Stored(stored) => tx.advance(self.queue, stored.claim).await.map_err(commit_failure)?,
         };
         custody.commit(tx, xid).await.map_err(commit_failure)?;
-        self.succeeded(1);
+        self.succeeded(std::slice::from_ref(job.message()));
         Ok(head)
     }
 }

@@ -1,11 +1,14 @@
 //! Writes what has become of a message, once no handler is running on it.
 
+use std::sync::Arc;
+
 use super::{
     Dispatcher, Patience,
     job::{Arrival, Stored},
 };
 use crate::{
     Outcome, Result,
+    message::Message,
     store::{Fate, Head, Standing, is_statement_timeout, transact},
 };
 
@@ -30,7 +33,7 @@ impl Dispatcher {
             let write = || async move {
                 transact!(store, Worker, |tx| {
                     // Only what this transaction marks is stored: in a rebalance another replica may have succeeded.
-                    let ours = tx.mark_all(&[(arrival.stream, message)]).await? == [true];
+                    let ours = tx.mark_all(self.queue, &[(arrival.stream, message)]).await? == [true];
                     if let (true, Verdict::Keep(standing)) = (ours, verdict) {
                         tx.enqueue(self.queue, &[(message, standing)]).await?;
                     }
@@ -47,7 +50,7 @@ impl Dispatcher {
             watcher.ignored(&arrival.message);
         }
         self.context.stats.counts().duplicates.add(matches!(verdict, Verdict::NotOurs).into());
-        self.count(verdict);
+        self.count(&arrival.message, verdict);
         Ok(())
     }
 
@@ -72,7 +75,7 @@ impl Dispatcher {
             })
         };
         let next = self.persist(verdict, write).await?;
-        self.count(verdict);
+        self.count(&head.message, verdict);
         Ok(next)
     }
 
@@ -93,10 +96,10 @@ impl Dispatcher {
         }
     }
 
-    fn count(&self, verdict: &Verdict) {
+    fn count(&self, message: &Arc<Message>, verdict: &Verdict) {
         let counts = self.context.stats.counts();
         match verdict {
-            Verdict::Finished(Outcome::Done) => self.succeeded(1),
+            Verdict::Finished(Outcome::Done) => self.succeeded(std::slice::from_ref(message)),
             Verdict::Finished(Outcome::Stale) => counts.stale.add(1),
             Verdict::Finished(_) | Verdict::Ignored => counts.skipped.add(1),
             _ => {}

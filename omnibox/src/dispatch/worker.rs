@@ -140,7 +140,7 @@ impl Dispatcher {
             Ok(()) => (self.grave(message), failures),
             Err(error) => {
                 tracing::warn!(
-                    error = storable(&error.to_string()),
+                    error = message.redact(&storable(&error.to_string())),
                     "a step did not take a dead message; will try again"
                 );
                 let fate = Fate::Dying(self.policy.retry.patient_delay(failures));

@@ -13,6 +13,8 @@ pub(crate) const TENANT_ID: &str = "tenant_id";
 pub(crate) const CORRELATION_ID: &str = "correlation_id";
 pub(crate) const CAUSATION_ID: &str = "causation_id";
 pub(crate) const TRACEPARENT: &str = "traceparent";
+#[cfg(feature = "runtime")]
+pub(crate) const TRACESTATE: &str = "tracestate";
 
 /// Those that say what an event is. They come from the log's own columns.
 pub(crate) const IDENTITY: [&str; 5] = [MESSAGE_ID, EVENT_ID, EVENT_TYPE, SCHEMA_VERSION, OCCURRED_AT];

@@ -37,6 +37,12 @@ pub struct Draft {
     /// Whether it has inherited from a cause already.
     #[cfg(feature = "runtime")]
     pub(crate) has_cause: bool,
+    /// Its cause was handled before a quiet rewind, so it is not written.
+    #[cfg(feature = "runtime")]
+    pub(crate) quiet: bool,
+    /// Goes with a `traceparent` that was taken from the present span.
+    #[cfg(feature = "runtime")]
+    pub(crate) trace_state: Option<String>,
 }
 
 impl Draft {
@@ -83,6 +89,10 @@ impl Draft {
             delay: None,
             #[cfg(feature = "runtime")]
             has_cause: false,
+            #[cfg(feature = "runtime")]
+            quiet: false,
+            #[cfg(feature = "runtime")]
+            trace_state: None,
         }
     }
 

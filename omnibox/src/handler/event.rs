@@ -144,6 +144,7 @@ impl<T> Event<T> {
 
     /// A first attempt at version 1, with a new id and no key, for a payload that is no [`EventSchema`].
     pub fn untyped(topic: &str, event_type: &str, payload: T) -> Self {
+        let now = Utc::now();
         let envelope = Envelope {
             id: Uuid::now_v7(),
             topic,
@@ -152,7 +153,8 @@ impl<T> Event<T> {
             key: None,
             payload: None,
             headers: None,
-            occurred_at: Utc::now(),
+            occurred_at: now,
+            published_at: now,
         };
         let message = Message::read(envelope.to_record(), Origin::default());
         Self { payload, message, group: Arc::default(), attempt: 1 }

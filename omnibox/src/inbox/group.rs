@@ -68,6 +68,13 @@ impl Group {
         self.land_first()
     }
 
+    /// Prunes marks at this age where the transport cannot tell how far back it reaches, as a [`Source`](crate::Source)
+    /// cannot. A record that comes again later than that is handled again. By default such marks stay.
+    pub fn prune_marks_at(mut self, age: Duration) -> Self {
+        self.0.intake.mark_age = Some(age);
+        self
+    }
+
     /// Skips every event whose source is not one of these, or is not given.
     pub fn only_sources(mut self, sources: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.intake.sources.extend(sources.into_iter().map(Into::into));

@@ -9,7 +9,7 @@ use std::{
     convert::Infallible,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -17,7 +17,7 @@ use std::{
 pub use group::Group;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, oneshot},
     task::JoinSet,
 };
 use tracing::Instrument as _;
@@ -29,7 +29,7 @@ use crate::{
     message::{Kind, Message, Registration},
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, transact},
-    transport::{Assignment, Delivery, Subscription},
+    transport::{Assignment, Bookmarks, Delivery, Membership, Subscription},
 };
 
 /// What a group keeps in memory. When either is reached, the broker is asked for no more.
@@ -46,7 +46,6 @@ pub(crate) struct RegisteredGroup {
     pub queue: QueueId,
     pub policy: Policy,
     router: Arc<Router>,
-    streams: HashMap<String, StreamId>,
 }
 
 pub(crate) struct Inbox {
@@ -54,7 +53,8 @@ pub(crate) struct Inbox {
     transport: Transport,
     topics: Vec<String>,
     longest_timeout: Duration,
-    streams: HashMap<String, StreamId>,
+    /// Some of its messages were handled before a quiet rewind.
+    rebuilding: AtomicBool,
     buffer: Arc<Semaphore>,
     received: AtomicU64,
     partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
@@ -64,10 +64,10 @@ impl RegisteredGroup {
     /// Tells the group's other binaries what this one handles.
     pub(crate) async fn register(store: &Store, group: Group, router: Router) -> Result<Self> {
         let (policy, ours) = (group.0, router.registrations());
-        let (queue, streams, all) = transact!(store, Write, |tx| {
+        let (queue, all) = transact!(store, Write, |tx| {
             let queue = tx.register(Role::Group, &policy.name).await?;
             tx.add_routes(queue, &ours).await?;
-            (queue, tx.streams(queue).await?, tx.routes(queue).await?)
+            (queue, tx.routes(queue).await?)
         })?;
         router.log(&policy.name);
         for (topic, route) in all.iter().filter(|route| !ours.contains(route)) {
@@ -86,19 +86,19 @@ impl RegisteredGroup {
                 );
             }
         }
-        Ok(Self { queue, policy, router: Arc::new(router), streams: streams.into_iter().collect() })
+        Ok(Self { queue, policy, router: Arc::new(router) })
     }
 
-    pub(crate) fn start(&self, context: Arc<Context>, transport: Transport) -> Inbox {
+    pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Inbox {
         Inbox {
             transport,
             topics: self.router.topics(),
             longest_timeout: self.router.longest_timeout(self.policy.timeout),
-            streams: self.streams.clone(),
+            rebuilding: AtomicBool::new(false),
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             received: AtomicU64::new(0),
             partitions: Mutex::default(),
-            dispatcher: Dispatcher::new(context, self.queue, self.policy.clone(), self.router.clone()),
+            dispatcher: Dispatcher::new(context, queue, self.policy.clone(), self.router.clone()),
         }
     }
 }
@@ -127,13 +127,21 @@ impl Inbox {
     async fn consume(&self) -> Result<()> {
         let Dispatcher { context, policy, .. } = &*self.dispatcher;
         let handover = self.longest_timeout + context.lease;
-        let Subscription { mut deliveries, left } =
-            self.transport.0.subscribe(&policy.name, &self.topics, handover)?;
+        let (bookmarks, asks) = mpsc::channel(1);
+        let membership = Membership {
+            group: &policy.name,
+            topics: &self.topics,
+            handover,
+            bookmarks,
+            health: &context.health,
+        };
+        let Subscription { mut deliveries, left } = self.transport.0.subscribe(membership)?;
         let mut handovers = JoinSet::new();
         tokio::select! {
             () = context.stop.cancelled() => {}
             error = self.take_in(&mut deliveries, &mut handovers) => return Err(error),
             never = self.save_progress() => match never {},
+            never = self.give_bookmarks(asks) => match never {},
         }
         join_all(handovers).await?;
         drop(deliveries);
@@ -149,15 +157,25 @@ impl Inbox {
         while let Some(batch) = deliveries.recv().await {
             let at = Instant::now();
             self.received.fetch_add(batch.len() as u64, Relaxed);
+            let mut arrivals = Vec::new();
             for delivery in batch {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
                 let weight = delivery.record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES);
+                if self.buffer.available_permits() < weight {
+                    self.submit_rebuilt(&mut arrivals).await;
+                }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
                 if let Some(receipt) = partition.receive(&delivery, room).await {
-                    let message = Message::read(delivery.record, delivery.origin);
-                    self.dispatcher.submit(Arrival { message, stream: partition.stream(), receipt, at });
+                    let message = self.dispatcher.read(Message::read(delivery.record, delivery.origin));
+                    let arrival = Arrival { message, stream: partition.stream(), receipt, at };
+                    if self.rebuilding.load(Relaxed) {
+                        arrivals.push(arrival)
+                    } else {
+                        self.dispatcher.submit(arrival)
+                    }
                 }
             }
+            self.submit_rebuilt(&mut arrivals).await;
             if let Some(Err(ended)) = handovers.try_join_next() {
                 return Error::task(ended);
             }
@@ -176,35 +194,60 @@ impl Inbox {
         let in_use = assignment.begin_use()?;
         let stream = self.stream_of(assignment).await?;
         let partition =
-            Partition::take_over(self.dispatcher.clone(), assignment.clone(), stream, origin.partition)
-                .await?;
+            Partition::take_over(self.dispatcher.clone(), assignment.clone(), stream, *origin).await?;
         handovers.spawn(partition.clone().hand_over(in_use).in_current_span());
         self.partitions.lock().insert(key, partition.clone());
         Some(partition)
     }
 
-    /// A source, or the log, can deliver a topic that the group did not have when this binary started.
+    /// A source, or the log, can deliver a topic that the group has no route on.
     async fn stream_of(&self, assignment: &Assignment) -> Option<StreamId> {
         let (Dispatcher { context, queue, .. }, topic) = (&*self.dispatcher, &*assignment.topic);
-        let (mut stream, mut patience) = (self.streams.get(topic).copied(), Patience::new());
-        while stream.is_none() {
-            let streams = transact!(context.store, Write, |tx| {
-                tx.add_stream(*queue, topic).await?;
-                tx.streams(*queue).await?
-            });
-            match streams {
-                Ok(all) => stream = all.into_iter().find(|(name, _)| name == topic).map(|(_, id)| id),
-                Err(error) => patience.wait("add a topic", &error, &assignment.revoked).await.then_some(())?,
+        let find =
+            |all: Vec<(String, StreamId)>| all.into_iter().find(|(name, _)| name == topic).map(|(_, id)| id);
+        let look_up = || async {
+            transact!(context.store, Write, |tx| {
+                self.rebuilding.fetch_or(tx.has_quiet_marks(*queue).await?, Relaxed);
+                if find(tx.streams(*queue).await?).is_none() {
+                    tx.add_stream(*queue, topic).await?;
+                }
+                find(tx.streams(*queue).await?)
+            })
+        };
+        Patience::until_done("add a topic", &assignment.revoked, look_up).await?
+    }
+
+    /// Learns which of them were handled before a quiet rewind, and submits them.
+    async fn submit_rebuilt(&self, arrivals: &mut Vec<Arrival>) {
+        if arrivals.is_empty() {
+            return;
+        }
+        let Context { store, stop, .. } = &*self.dispatcher.context;
+        let messages: Vec<_> = arrivals.iter().map(|each| (each.stream, &*each.message)).collect();
+        let look_up = || async { transact!(store, Read, |tx| tx.handled_before(&messages).await?) };
+        let Some(handled) = Patience::until_done("look up marks", stop, look_up).await else { return };
+        handled.into_iter().for_each(|index| Arc::make_mut(&mut arrivals[index].message).quiet = true);
+        arrivals.drain(..).for_each(|arrival| self.dispatcher.submit(arrival));
+    }
+
+    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<oneshot::Sender<Bookmarks>>) -> Infallible {
+        let Dispatcher { context, queue, .. } = &*self.dispatcher;
+        while let Some(reply) = asks.recv().await {
+            let read = || async { transact!(context.store, Read, |tx| tx.next_offsets(*queue).await?) };
+            if let Some(bookmarks) =
+                Patience::until_done("read the group's offsets", &context.stop, read).await
+            {
+                let _ = reply.send(bookmarks);
             }
         }
-        stream
+        std::future::pending().await
     }
 
     async fn save_progress(&self) -> Infallible {
         loop {
             tokio::time::sleep(SAVE_INTERVAL).await;
             let partitions: Vec<_> = self.partitions.lock().values().cloned().collect();
-            save_offsets(&self.dispatcher.context.store, &partitions, false).await;
+            save_offsets(&self.dispatcher, &partitions, false).await;
         }
     }
 }

@@ -13,7 +13,8 @@ use uuid::Uuid;
 use super::offsets::Offsets;
 use crate::{
     dispatch::{Dispatcher, Patience, Receipt, describe},
-    store::{Reader, Store, StreamId, transact},
+    message::Origin,
+    store::{Reader, StreamId, transact},
     transport::{Assignment, Delivery, InUse},
 };
 
@@ -37,18 +38,12 @@ impl Partition {
         dispatcher: Arc<Dispatcher>,
         assignment: Arc<Assignment>,
         stream: StreamId,
-        partition: i32,
+        first: Origin,
     ) -> Option<Arc<Self>> {
-        let reader = Reader { stream, partition, id: Uuid::new_v4() };
-        let mut patience = Patience::new();
-        let handover = loop {
-            match transact!(dispatcher.context.store, Write, |tx| tx.take_over(reader).await?) {
-                Ok(handover) => break handover,
-                Err(error) => {
-                    patience.wait("take a partition over", &error, &assignment.revoked).await.then_some(())?
-                }
-            }
-        };
+        let (reader, store) =
+            (Reader { stream, partition: first.partition, id: Uuid::new_v4() }, &dispatcher.context.store);
+        let take_over = || async { transact!(store, Write, |tx| tx.take_over(reader, first.offset).await?) };
+        let handover = Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
         Some(Arc::new(Self {
             dispatcher,
             assignment,
@@ -84,12 +79,10 @@ impl Partition {
         if let Some(lost) = lost.filter(|lost| !lost.is_empty()) {
             let (topic, partition) = (&*self.assignment.topic, self.reader.partition);
             tracing::error!(topic, partition, offsets = ?lost, "the broker dropped records before this group read them");
-            let (store, mut patience) = (&self.dispatcher.context.store, Patience::new());
-            while let Err(error) =
-                transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?)
-            {
-                patience.wait("record lost offsets", &error, &self.assignment.revoked).await.then_some(())?;
-            }
+            let store = &self.dispatcher.context.store;
+            let record =
+                || async { transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?) };
+            Patience::until_done("record lost offsets", &self.assignment.revoked, record).await?;
         }
         if self.is_withdrawn() {
             return None;
@@ -105,14 +98,18 @@ impl Partition {
         self.dispatcher.sweep();
         self.running.close();
         self.running.wait().await;
-        save_offsets(&context.store, std::slice::from_ref(&self), true).await;
+        save_offsets(&self.dispatcher, std::slice::from_ref(&self), true).await;
         drop(in_use);
     }
 }
 
 /// Saves how far partitions have come, and only then lets the broker know: a saved offset that lagged behind
 /// the broker's would make records look lost that were handled.
-pub(super) async fn save_offsets(store: &Store, partitions: &[Arc<Partition>], leaving: bool) {
+pub(super) async fn save_offsets(
+    Dispatcher { context, queue, .. }: &Dispatcher,
+    partitions: &[Arc<Partition>],
+    leaving: bool,
+) {
     let moved = |partition: &Partition| {
         let next = partition.offsets.lock().resume_at();
         let due = leaving || (!partition.is_withdrawn() && next != *partition.saved.lock());
@@ -123,12 +120,13 @@ pub(super) async fn save_offsets(store: &Store, partitions: &[Arc<Partition>], l
     if offsets.is_empty() {
         return;
     }
-    if let Err(error) = transact!(store, Write, |tx| tx.save_offsets(&offsets).await?) {
-        return tracing::warn!(error = describe(&error), "could not save offsets");
-    }
-    for (partition, (_, next, _)) in partitions.into_iter().zip(offsets) {
+    let saved = match transact!(context.store, Write, |tx| tx.save_offsets(*queue, &offsets).await?) {
+        Ok(saved) => saved,
+        Err(error) => return tracing::warn!(error = describe(&error), "could not save offsets"),
+    };
+    for ((partition, (_, next, _)), saved) in partitions.into_iter().zip(offsets).zip(saved) {
         *partition.saved.lock() = next;
-        if let Some(next) = next {
+        if let Some(next) = next.filter(|_| saved) {
             partition.assignment.commit(next);
         }
     }

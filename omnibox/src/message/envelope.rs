@@ -9,6 +9,9 @@ use super::{Headers, Record};
 use crate::draft::header::IDENTITY;
 pub(super) use crate::draft::header::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION};
 
+/// Written where `occurred_at` is not the time at which the event entered the log.
+pub(super) const PUBLISHED_AT: &str = "omnibox_published_at";
+
 /// An event on its way out.
 pub(crate) struct Envelope<'a> {
     pub id: Uuid,
@@ -20,9 +23,16 @@ pub(crate) struct Envelope<'a> {
     /// Metadata and the user's headers, as a JSON object.
     pub headers: Option<&'a str>,
     pub occurred_at: DateTime<Utc>,
+    pub published_at: DateTime<Utc>,
 }
 
 impl Envelope<'_> {
+    /// Roughly the memory that its record takes.
+    pub(crate) fn size(&self) -> usize {
+        160 + self.event_type.len()
+            + [self.key, self.payload, self.headers].into_iter().flatten().map(str::len).sum::<usize>()
+    }
+
     pub(crate) fn to_record(&self) -> Record {
         let mut headers = Headers::with_capacity(160 + self.event_type.len());
         let mut put = |name: &str, value: &[u8]| headers.push(name.as_bytes(), Some(value));
@@ -32,7 +42,11 @@ impl Envelope<'_> {
         // Sixteen bytes hold any i32 and the suffix.
         let _ = write!(version, "{}.0.0", self.version);
         put(SCHEMA_VERSION, &version.get_ref()[..version.position() as usize]);
-        put(OCCURRED_AT, self.occurred_at.to_rfc3339_opts(SecondsFormat::Micros, true).as_bytes());
+        let text = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
+        put(OCCURRED_AT, text(self.occurred_at).as_bytes());
+        if self.published_at != self.occurred_at {
+            put(PUBLISHED_AT, text(self.published_at).as_bytes());
+        }
 
         type Object = serde_json::Map<String, serde_json::Value>;
         let own = self.headers.and_then(|json| serde_json::from_str::<Object>(json).ok());

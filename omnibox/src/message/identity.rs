@@ -8,13 +8,21 @@ use uuid::Uuid;
 pub(crate) struct Lane(pub Uuid);
 
 impl Lane {
+    /// Where this lane's messages are stored while they hold no key, so that they can still be found by it.
+    pub(crate) fn aside(self) -> Self {
+        Self(Uuid::from_u128(!self.0.as_u128()))
+    }
+
     /// A message without a key gets a lane of its own, so it never waits for another.
     pub(crate) fn of(topic: &str, key: Option<&[u8]>, id: Uuid) -> Self {
-        let topic = topic.as_bytes();
-        Self(match key {
-            Some(key) => digest(&[topic, key]),
-            None => digest(&[topic, b"", id.as_bytes()]),
-        })
+        key.map_or_else(
+            || Self(digest(&[topic.as_bytes(), b"", id.as_bytes()])),
+            |key| Self::keyed(topic, key),
+        )
+    }
+
+    pub(crate) fn keyed(topic: &str, key: &[u8]) -> Self {
+        Self(digest(&[topic.as_bytes(), key]))
     }
 }
 

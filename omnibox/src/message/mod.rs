@@ -6,6 +6,7 @@ mod headers;
 mod hook;
 mod identity;
 mod record;
+mod redact;
 mod wire;
 
 pub(crate) use envelope::Envelope;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     Lane, Origin, Record,
-    envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION},
+    envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, PUBLISHED_AT, SCHEMA_VERSION},
     formats::{Contents, without_byte_order_mark},
     identity,
 };
@@ -43,6 +43,8 @@ pub(crate) struct Message {
     pub lane: Lane,
     pub event_type: String,
     pub version: Option<u32>,
+    /// It was handled before a quiet rewind, so its handler publishes nothing.
+    pub quiet: bool,
     pub(super) contents: Contents,
 }
 
@@ -71,6 +73,7 @@ impl Message {
             event_type: String::from_utf8_lossy(stated(EVENT_TYPE).unwrap_or(record.topic.as_bytes()))
                 .into_owned(),
             version: stated(SCHEMA_VERSION).map_or(Some(1), read_version),
+            quiet: false,
             contents,
             record,
         })
@@ -117,6 +120,11 @@ impl Message {
     pub(crate) fn occurred_at(&self) -> DateTime<Utc> {
         let stated = self.header(OCCURRED_AT).and_then(|text| text.parse().ok());
         stated.or_else(|| DateTime::from_timestamp_millis(self.origin.timestamp?)).unwrap_or_default()
+    }
+
+    /// When its transaction published it, as near as the record tells.
+    pub(crate) fn published_at(&self) -> DateTime<Utc> {
+        self.header(PUBLISHED_AT).and_then(|text| text.parse().ok()).unwrap_or_else(|| self.occurred_at())
     }
 
     /// The same on every attempt by `group`, and different for every other message and group.

@@ -13,6 +13,7 @@ use crate::{
 tokio::task_local! {
     // Not a field of `Outbox`, because a handler may publish through one that it keeps in its state.
     static CAUSE: Arc<Message>;
+    static QUIET: bool;
 }
 
 /// Makes `message` the cause of whatever `future` publishes.
@@ -20,11 +21,17 @@ pub(crate) fn caused_by<F: Future>(message: &Arc<Message>, future: F) -> TaskLoc
     CAUSE.scope(message.clone(), future)
 }
 
+/// Drops whatever `future` publishes, if `quiet`.
+pub(crate) fn quietly<F: Future>(quiet: bool, future: F) -> TaskLocalFuture<bool, F> {
+    QUIET.scope(quiet, future)
+}
+
 /// Fills in what the draft leaves unset, if a handler is running.
 pub(crate) fn inherit(mut draft: Draft) -> Draft {
     if !draft.has_cause {
         let _outside_a_handler = CAUSE.try_with(|cause| draft.inherit_from(cause));
     }
+    draft.quiet |= QUIET.try_with(|quiet| *quiet).unwrap_or(false);
     draft
 }
 
@@ -39,7 +46,7 @@ impl Draft {
 
     /// Other producers know nothing of our limits, and what they sent must not make a publish fail.
     fn inherit_from(&mut self, cause: &Message) {
-        self.has_cause = true;
+        (self.has_cause, self.quiet) = (true, cause.quiet);
         for name in [header::CORRELATION_ID, header::TENANT_ID, header::TRACEPARENT] {
             match cause.header(name).filter(|value| !value.is_empty() && !self.metadata.contains_key(name)) {
                 Some(value) if is_metadata(value) => _ = self.metadata.insert(name, value.into()),

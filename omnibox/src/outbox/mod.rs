@@ -1,22 +1,21 @@
 //! Publishing inside the caller's transaction.
 
-mod admin;
 mod capture;
 mod cause;
 mod promote;
 
-use std::slice;
-
 pub use capture::{Capture, Operation};
-pub(crate) use cause::{caused_by, inherit};
+pub(crate) use cause::{caused_by, inherit, quietly};
 use futures_util::future::BoxFuture;
 pub(crate) use promote::promote;
 use sqlx::{Pool, Transaction};
 use tokio::sync::Notify;
+use tracing::Span;
 use uuid::Uuid;
 
 use crate::{
     Database, Draft, IntoDraft, Result,
+    observe::spans,
     store::{Schema, Store, Writer, transact},
 };
 
@@ -70,7 +69,7 @@ impl Outbox {
         event: impl IntoDraft,
     ) -> BoxFuture<'a, Result<Published>> {
         let (writer, draft) = (Writer::new::<DB>(tx, &self.schema), prepare(event));
-        Box::pin(async move { Ok(append(writer, slice::from_ref(&draft?)).await?[0]) })
+        Box::pin(async move { Ok(append(writer, vec![draft?]).await?[0]) })
     }
 
     /// Publishes events in order, and says what became of each.
@@ -83,8 +82,8 @@ impl Outbox {
         events: impl IntoIterator<Item: IntoDraft>,
     ) -> BoxFuture<'a, Result<Vec<Published>>> {
         let writer = Writer::new::<DB>(tx, &self.schema);
-        let drafts: Result<Vec<Draft>> = events.into_iter().map(prepare).collect();
-        Box::pin(async move { append(writer, &drafts?).await })
+        let drafts: Result<Vec<_>> = events.into_iter().map(prepare).collect();
+        Box::pin(async move { append(writer, drafts?).await })
     }
 
     /// Publishes one event in a transaction of its own, for an event that reports no change to the database.
@@ -99,8 +98,8 @@ impl Outbox {
     ) -> BoxFuture<'static, Result<Published>> {
         let (store, draft) = (Store::new(pool.clone(), self.schema.clone()), prepare(event));
         Box::pin(async move {
-            let drafts = [draft?];
-            transact!(store, Write, |tx| append(tx.writer(), &drafts).await?[0])
+            let drafts = vec![draft?];
+            transact!(store, Write, |tx| append(tx.writer(), drafts).await?[0])
         })
     }
 
@@ -116,14 +115,22 @@ impl Outbox {
     }
 }
 
-fn prepare(event: impl IntoDraft) -> Result<Draft> {
-    let draft = inherit(event.into_draft()?);
+/// The span lasts until the event is written.
+fn prepare(event: impl IntoDraft) -> Result<(Draft, Span)> {
+    let mut draft = event.into_draft()?;
+    let span = spans::create(&mut draft);
+    let draft = inherit(draft);
     draft.check()?;
-    Ok(draft)
+    Ok((draft, span))
 }
 
-async fn append(mut writer: Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
-    let published = writer.append(drafts).await?;
+async fn append(mut writer: Writer<'_>, prepared: Vec<(Draft, Span)>) -> Result<Vec<Published>> {
+    let dropped =
+        |(draft, _): &(Draft, _)| draft.quiet.then_some(Published { id: draft.id, repeated: false });
+    let dropped: Vec<_> = prepared.iter().map(dropped).collect();
+    let (drafts, _spans): (Vec<_>, Vec<_>) = prepared.into_iter().filter(|(draft, _)| !draft.quiet).unzip();
+    let mut written = writer.append(&drafts).await?.into_iter();
+    let published = dropped.into_iter().filter_map(|dropped| dropped.or_else(|| written.next())).collect();
     PUBLISHED.notify_waiters();
     if drafts.iter().any(Draft::is_delayed) {
         promote::DELAYED.notify_waiters();

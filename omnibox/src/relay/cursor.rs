@@ -91,7 +91,7 @@ impl Cursor {
 
             let writers = snapshot.zip(gap.fence).and_then(|(snapshot, fence)| snapshot.running_below(fence));
             let empty = |&(_, high): &(i64, i64)| high <= covered;
-            if writers.is_some_and(<[_]>::is_empty) {
+            if snapshot.is_none() || writers.is_some_and(<[_]>::is_empty) {
                 pieces.retain(|piece| !empty(piece));
             }
             if filled || pieces.is_empty() {

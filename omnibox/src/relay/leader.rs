@@ -21,6 +21,7 @@ use super::{
 use crate::{
     Error, HandlerError, Result,
     dispatch::{Dispatcher, Patience},
+    observe::{Duty, spans::Sends},
     store::{Lease, transact},
     transport::{Reports, Sink},
 };
@@ -94,13 +95,14 @@ pub(super) async fn lead(
 
 impl Leader<'_> {
     async fn send(&self, mut pages: mpsc::Receiver<Page>) -> Infallible {
-        let context = &self.dispatcher.context;
+        let (Dispatcher { context, policy, .. }, mut spans) = (self.dispatcher, Sends::default());
         loop {
             let admitting = self.window.lock().has_room() && !context.stop.is_cancelled();
             tokio::select! {
                 reports = self.reports.take() => {
                     let (mut window, mut acknowledged) = (self.window.lock(), 0);
                     for (ticket, result) in reports {
+                        spans.end(ticket, &result);
                         match result {
                             Ok(()) => {
                                 window.acknowledged(ticket);
@@ -118,7 +120,8 @@ impl Leader<'_> {
                 () = self.changed.notified() => {}
             }
             let mut window = self.window.lock();
-            let mut sendable = window.take_sendable();
+            let mut sendable =
+                window.take_sendable().inspect(|each| spans.begin(context.system, &policy.name, *each));
             if sendable.len() > 0 {
                 self.sink.send(&mut sendable);
             }
@@ -132,7 +135,7 @@ impl Leader<'_> {
         loop {
             self.any_failed.notified().await;
             let Some(ticket) = self.failed.lock().first().map(|(ticket, _)| *ticket) else { continue };
-            let topic = self.window.lock().topic_of(ticket);
+            let topic = self.window.lock().record(ticket).topic.clone();
             let (mut outage, mut patience) = (false, Patience::new());
             while !self.sink.is_reachable(&topic).await {
                 tracing::warn!("the broker does not answer; events wait in the log");
@@ -142,11 +145,12 @@ impl Leader<'_> {
                 }
             }
             let (failed, mut window) = (std::mem::take(&mut *self.failed.lock()), self.window.lock());
-            if let Some((_, error)) = failed.first().filter(|_| !outage) {
-                tracing::warn!(events = failed.len(), %error, "events could not be sent, and are stored as waiting");
+            if let Some((ticket, error)) = failed.first().filter(|_| !outage) {
+                let error = window.record(*ticket).redact(&error.to_string());
+                tracing::warn!(events = failed.len(), error, "events could not be sent, and are stored as waiting");
                 let blameless = failed.iter().filter(|(_, error)| error.is_transient());
                 for topic in window.give_up_on_topics(blameless.map(|(ticket, _)| *ticket)) {
-                    tracing::warn!(%topic, "a topic takes nothing; its events are stored until a retry gets through");
+                    tracing::warn!(topic = &*topic, "a topic takes nothing; its events are stored until a retry gets through");
                 }
             }
             for (ticket, error) in failed {
@@ -159,8 +163,11 @@ impl Leader<'_> {
     async fn save(&self, lease: &mut Lease) -> Result<Ended> {
         let Dispatcher { context, queue, .. } = self.dispatcher;
         let (mut renewed, mut holds_read, mut stopped) = (Instant::now(), Instant::now(), None);
+        let duty =
+            context.health.duty(format!("the leader of relay {:?}", self.dispatcher.policy.name), Duty::LOOP);
         loop {
             tokio::time::sleep(SAVE_INTERVAL).await;
+            duty.renew();
             let (finished, held_keys, idle) = {
                 let mut window = self.window.lock();
                 (window.take_finished(), window.held_keys(), window.is_idle())

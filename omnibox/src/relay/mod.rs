@@ -5,12 +5,15 @@ mod filter;
 mod leader;
 mod reader;
 mod settings;
+mod tail;
 mod window;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 pub use settings::Relay;
+pub(crate) use settings::local_relay_of;
+pub(crate) use tail::tail;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
@@ -27,7 +30,7 @@ use crate::{
 
 /// A relay that the database knows. Each run makes a [`Replica`] of it.
 pub(crate) struct RegisteredRelay {
-    queue: QueueId,
+    pub queue: QueueId,
     relay: Relay,
 }
 
@@ -38,13 +41,17 @@ impl RegisteredRelay {
 
     /// The relay that feeds a group from the log.
     pub(crate) async fn register_local(store: &Store, group: &RegisteredGroup) -> Result<Self> {
-        let mut relay = Relay::new(format!("{}{}", settings::LOCAL, group.policy.name));
+        let mut relay = Relay::new(local_relay_of(&group.policy.name));
         relay.filter.group = Some(group.queue);
         // The group stores its own failures, so this has nothing to send again.
         Self::register(store, relay.concurrency(1)).await
     }
 
-    pub(crate) fn start(&self, context: Arc<Context>, transport: Transport) -> Replica {
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.relay.policy
+    }
+
+    pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Replica {
         let (transport, filter) = (self.relay.outlet(transport), self.relay.filter.clone());
         let resend =
             Resend { transport: transport.clone(), filter: filter.clone(), stop: context.stop.clone() };
@@ -52,11 +59,7 @@ impl RegisteredRelay {
         // Retries get half of the calls, so that slow ones leave room for new events.
         let (timeout, concurrency) = (Duration::from_hours(48), self.relay.policy.concurrency.div_ceil(2));
         let policy = Policy { timeout, concurrency, ..self.relay.policy.clone() };
-        Replica {
-            dispatcher: Dispatcher::new(context, self.queue, policy, Arc::new(resend)),
-            transport,
-            filter,
-        }
+        Replica { dispatcher: Dispatcher::new(context, queue, policy, Arc::new(resend)), transport, filter }
     }
 }
 
@@ -77,7 +80,8 @@ impl Replica {
     /// Leads whenever the lease is to be had. After any trouble it starts over from what was saved.
     async fn stand_by(&self) -> Result<()> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let (mut lease, mut patience) = (Lease::new(*queue, context.lease), Patience::new());
+        let (mut lease, mut patience) =
+            (Lease::new(*queue, context.process.id, context.lease), Patience::new());
         while !context.stop.is_cancelled() {
             match context.store.latch(leader::lead(self, &mut lease).await).await {
                 Ok(Ended::Stopped) => {

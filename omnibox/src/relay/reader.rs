@@ -38,22 +38,20 @@ pub(super) struct Reader {
 #[derive(Default)]
 struct Rows {
     positions: Vec<(i64, Uuid)>,
-    events: Vec<(Lane, Record)>,
     bytes: usize,
 }
 
 impl Rows {
     /// Returns whether there is room for more.
-    fn push(&mut self, position: i64, event: &Envelope<'_>) -> bool {
-        let record = event.to_record();
-        self.bytes += record.size();
+    fn push(&mut self, position: i64, event: &Envelope<'_>, take: impl FnOnce(i64, &Envelope<'_>)) -> bool {
+        take(position, event);
+        self.bytes += event.size();
         self.positions.push((position, event.id));
-        self.events.push((Lane::of(event.topic, record.key.as_deref(), event.id), record));
         self.bytes < PAGE_BYTES
     }
 
     fn room(&self, limit: usize) -> usize {
-        if self.bytes < PAGE_BYTES { limit - self.events.len() } else { 0 }
+        if self.bytes < PAGE_BYTES { limit - self.positions.len() } else { 0 }
     }
 }
 
@@ -67,7 +65,13 @@ impl Reader {
         let mut pause = BUSY_POLL;
         loop {
             let published = PUBLISHED.notified();
-            let Some((page, more)) = self.read().await? else { return Ok(()) };
+            let mut events = Vec::new();
+            let take = |_, event: &Envelope<'_>| {
+                events
+                    .push((Lane::of(event.topic, event.key.map(str::as_bytes), event.id), event.to_record()));
+            };
+            let Some((progress, more)) = self.read(take).await? else { return Ok(()) };
+            let page = Page { events, progress };
             pause = if page.events.is_empty() { IDLE_POLL.min(pause * 2) } else { BUSY_POLL };
             if !page.progress.is_empty() && pages.send(page).await.is_err() {
                 return Ok(());
@@ -80,8 +84,11 @@ impl Reader {
         }
     }
 
-    /// Returns a page, and whether there is more to read at once.
-    async fn read(&mut self) -> Result<Option<(Page, bool)>> {
+    /// Hands over a page's events. Returns its progress, and whether there is more to read at once.
+    pub(super) async fn read(
+        &mut self,
+        mut take: impl FnMut(i64, &Envelope<'_>),
+    ) -> Result<Option<(Progress, bool)>> {
         let Self { store, cursor, limit, first_read } = self;
         let mut rows = Rows::default();
         // All in one snapshot: an event that is visible in it has every event before it of its key visible too.
@@ -96,11 +103,15 @@ impl Reader {
             }
             let plan = cursor.plan(head.snapshot.as_ref());
             if !plan.gaps.is_empty() {
-                tx.read_gaps(&plan.gaps, *limit, |position, event| rows.push(position, &event)).await?;
+                tx.read_gaps(&plan.gaps, *limit, |position, event| rows.push(position, &event, &mut take))
+                    .await?;
             }
             let room = rows.room(*limit);
             if plan.onward && room > 0 && head.newest > cursor.position {
-                tx.read_after(cursor.position, room, |position, event| rows.push(position, &event)).await?;
+                tx.read_after(cursor.position, room, |position, event| {
+                    rows.push(position, &event, &mut take)
+                })
+                .await?;
             }
             Some((head.snapshot, plan))
         })?;
@@ -111,9 +122,9 @@ impl Reader {
         if cursor.needs_fence() {
             cursor.set_fence(store.draw_fence().await?);
         }
-        if let Some(fitting) = (PAGE_BYTES * rows.events.len()).checked_div(rows.bytes) {
+        if let Some(fitting) = (PAGE_BYTES * rows.positions.len()).checked_div(rows.bytes) {
             *limit = fitting.clamp(2, PAGE_EVENTS.min(*limit * 4));
         }
-        Ok(Some((Page { events: rows.events, progress }, !complete || !plan.onward)))
+        Ok(Some((progress, !complete || !plan.onward)))
     }
 }

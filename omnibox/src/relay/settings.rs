@@ -12,7 +12,11 @@ use crate::{
 };
 
 /// Begins the name of a local group's relay.
-pub(super) const LOCAL: &str = "local:";
+const LOCAL: &str = "local:";
+
+pub(crate) fn local_relay_of(group: &str) -> String {
+    format!("{LOCAL}{group}")
+}
 
 /// A named reader of the log, with a cursor of its own. Replicas that use one name share one relay, and must
 /// give it the same filter: whichever leads passes over what its own does not take.

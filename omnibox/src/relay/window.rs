@@ -132,7 +132,7 @@ impl Window {
             let since = since.fold((0, 0), |load, (_, event)| (load.0 + 1, load.1 + event.record.size()));
             since.0 > MAX_EVENTS / 2 || since.1 > MAX_BYTES / 2
         };
-        let topics = HashSet::<_>::from_iter(failed.map(|ticket| self.topic_of(ticket)));
+        let topics = HashSet::<_>::from_iter(failed.map(|ticket| self.record(ticket).topic.clone()));
         let found = Vec::from_iter(
             topics.into_iter().filter(|topic| !self.sick.contains_key(topic) && is_silent(topic)),
         );
@@ -140,8 +140,8 @@ impl Window {
         found
     }
 
-    pub(super) fn topic_of(&self, ticket: usize) -> Arc<str> {
-        self.events[ticket].record.topic.clone()
+    pub(super) fn record(&self, ticket: usize) -> &Record {
+        &self.events[ticket].record
     }
 
     pub(super) fn send_again(&mut self, ticket: usize) {

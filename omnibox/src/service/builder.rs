@@ -1,12 +1,13 @@
 //! Gathers a service's settings, and checks them all at once.
 
-use std::{collections::HashSet, fmt, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use sqlx::Pool;
 
-use super::{Feed, Omnibox, cycle::Bounds};
+use super::{Omnibox, cycle::Bounds, unit::Unit};
 use crate::{
-    Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Stats, Transport,
+    Admin, Database, Error, Group, HandlerPolicy, Handlers, Health, Outbox, Relay, Result, Retention, Stats,
+    Transport,
     dispatch::Policy,
     inbox::RegisteredGroup,
     relay::RegisteredRelay,
@@ -25,6 +26,7 @@ pub struct Builder<DB: Database> {
     transport: Transport,
     schema: Result<Schema>,
     migrate: bool,
+    retention: Option<Retention>,
     lease: Duration,
     shutdown_timeout: Option<Duration>,
     relays: Vec<Relay>,
@@ -39,6 +41,7 @@ impl<DB: Database> Builder<DB> {
             transport,
             schema: Ok(Schema::default()),
             migrate: false,
+            retention: None,
             lease: Duration::from_secs(10),
             shutdown_timeout: None,
             relays: Vec::new(),
@@ -55,6 +58,12 @@ impl<DB: Database> Builder<DB> {
     /// Has [`build`](Self::build) create or upgrade the tables. That is safe from many replicas at once.
     pub fn migrate(self) -> Self {
         Self { migrate: true, ..self }
+    }
+
+    /// Has [`build`](Self::build) [set](Admin::set_retention) how long events and idempotency keys are kept, for every
+    /// service on these tables.
+    pub fn retention(self, retention: Retention) -> Self {
+        Self { retention: Some(retention), ..self }
     }
 
     /// Runs the default relay, which carries what the outbox holds to the broker.
@@ -132,35 +141,41 @@ impl<DB: Database> Builder<DB> {
         }
         store.ensure_migrated().await?;
         store.check_sequence().await?;
+        if let Some(retention) = self.retention {
+            Admin::of(store.clone()).set_retention(retention).await?;
+        }
 
         let timeouts = self
             .groups
             .iter()
             .filter_map(|(group, router, _)| Some(router.as_ref().ok()?.longest_timeout(group.0.timeout)));
         let longest = timeouts.max().unwrap_or_default();
-        let (mut relays, mut groups) = (Vec::new(), Vec::new());
+        let mut units = Vec::new();
         for relay in self.relays {
             let transport = relay.transport.as_ref().unwrap_or(&self.transport).clone();
             if !relay.is_needless(&transport) {
-                relays.push((RegisteredRelay::register(&store, relay).await?, transport));
+                units.push(Arc::new(Unit::Relay(
+                    Box::new(RegisteredRelay::register(&store, relay).await?),
+                    transport,
+                )));
             }
         }
         for (group, router, transport) in self.groups {
             let group = RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?).await?;
             let feed = if transport.is_local() {
-                Feed::Log(Box::new(RegisteredRelay::register_local(&store, &group).await?))
+                Some(Box::new(RegisteredRelay::register_local(&store, &group).await?))
             } else {
-                Feed::Transport(transport)
+                None
             };
-            groups.push((group, feed));
+            units.push(Arc::new(Unit::Group(group, transport, feed)));
         }
         Ok(Omnibox {
             store,
             outbox: Outbox::of(schema),
             stats: Stats::default(),
             lease: self.lease,
-            relays,
-            groups,
+            health: Health::default(),
+            units,
             shutdown_timeout: self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10)),
             bounds: self.bounds,
         })

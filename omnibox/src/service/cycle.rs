@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Omnibox, Run};
-use crate::{Result, Stats, store::transact};
+use super::{Omnibox, run::Run, unit::Crew};
+use crate::{Result, Stats, draft::limits::MAX_DELAY, store::transact};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -62,7 +62,14 @@ impl Omnibox {
     pub async fn run_once(&mut self) -> Result<Cycle> {
         let before = Cycle::default().since(&self.stats);
         let (run, mut complete) = (self.start(), Ok(false));
-        run.until(async { complete = run.settle(self.bounds).await }, self.shutdown_timeout).await?;
+        let cycle = async {
+            let end = Instant::now() + self.bounds.limit.min(MAX_DELAY);
+            complete = run.settle(self.bounds).await;
+            if complete.is_ok() {
+                let _goes_on_next_time = tokio::time::timeout_at(end.into(), run.do_chores_once()).await;
+            }
+        };
+        run.until(cycle).await?;
         Ok(Cycle { complete: complete?, ..before.since(&self.stats) })
     }
 }
@@ -70,22 +77,25 @@ impl Omnibox {
 impl Run {
     /// Returns whether all is done, once that is so or there is no more time.
     async fn settle(&self, Bounds { patience, limit }: Bounds) -> Result<bool> {
-        let (began, stats) = (Instant::now(), &self.context.stats);
-        let remote = || self.inboxes.iter().filter(|inbox| !inbox.is_local());
+        let (began, stats) = (Instant::now(), &self.shared.stats);
         let (mut progress, mut moved_at) = (None, began);
         loop {
-            if !self.relays.is_empty() {
-                self.context.store.promote_due().await?;
+            let crews: Option<Vec<Crew>> =
+                self.units.iter().map(|(_, manned)| manned.lock().clone()).collect();
+            let (starting, crews) = (crews.is_none(), crews.unwrap_or_default());
+            let remote = || crews.iter().flat_map(|crew| &crew.inbox).filter(|inbox| !inbox.is_local());
+            if crews.iter().any(|crew| crew.relay.is_some()) {
+                self.shared.store.promote_due().await?;
             }
             // Before the snapshot: what these finish is in it, and what comes later shows as progress.
             let arriving = remote().any(|inbox| inbox.has_arrivals());
-            let (positions, ready) = self.backlog().await?;
+            let (positions, ready) = self.backlog(&crews).await?;
             let received: u64 = remote().map(|inbox| inbox.received()).sum();
             let now = Some((positions, received, stats.relayed(), stats.handled()));
-            if std::mem::replace(&mut progress, now) != now || self.context.is_handling() {
+            if std::mem::replace(&mut progress, now) != now || self.shared.is_handling() {
                 moved_at = Instant::now();
             }
-            let (idle, quiet) = (!ready && !arriving, moved_at.elapsed() >= patience);
+            let (idle, quiet) = (!starting && !ready && !arriving, moved_at.elapsed() >= patience);
             if quiet || (idle && remote().next().is_none()) {
                 return Ok(idle);
             }
@@ -97,15 +107,15 @@ impl Run {
     }
 
     /// The sum of the cursors, and whether anything is ready. One snapshot, so that no work hides between queues.
-    async fn backlog(&self) -> Result<(i64, bool)> {
-        transact!(self.context.store, Read, |tx| {
+    async fn backlog(&self, crews: &[Crew]) -> Result<(i64, bool)> {
+        transact!(self.shared.store, Read, |tx| {
             let (mut positions, mut ready) = (0i64, false);
-            for relay in &self.relays {
+            for relay in crews.iter().flat_map(|crew| &crew.relay) {
                 let (position, behind) = tx.relay_backlog(relay.dispatcher.queue).await?;
                 positions = positions.wrapping_add(position);
                 ready = ready || behind || relay.dispatcher.has_stored_work(&mut tx).await?;
             }
-            for inbox in &self.inboxes {
+            for inbox in crews.iter().flat_map(|crew| &crew.inbox) {
                 ready = ready || inbox.dispatcher.has_stored_work(&mut tx).await?;
             }
             (positions, ready)

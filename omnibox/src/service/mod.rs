@@ -1,30 +1,29 @@
 //! A service's relays and groups, run as one.
 
-mod admin;
 mod builder;
+mod chores;
 mod cycle;
-mod import;
+mod gauges;
 mod parts;
+mod run;
 mod signals;
+mod unit;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-pub use admin::{Admin, Obstacle, Queue};
 pub use builder::Builder;
 pub use cycle::Cycle;
-pub use import::{Imported, OmniBoxInbox};
 pub use signals::shutdown_signal;
 use sqlx::Pool;
-use tokio::{sync::RwLock, task::JoinSet};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
+use self::{run::Run, unit::Unit};
 use crate::{
-    Database, Error, Outbox, Result, Stats, Transport,
+    Admin, Database, Health, Outbox, Result, Stats, Transport,
     dispatch::Context,
-    inbox::{Inbox, RegisteredGroup},
-    relay::{RegisteredRelay, Replica},
-    store::Store,
-    transport::Loopback,
+    observe::spans::OWN_SYSTEM,
+    store::{Process, Store},
 };
 
 /// The background work of a service: its relays and its consumer groups. Run any number of replicas.
@@ -34,23 +33,10 @@ pub struct Omnibox {
     outbox: Outbox,
     stats: Stats,
     lease: Duration,
-    relays: Vec<(RegisteredRelay, Transport)>,
-    groups: Vec<(RegisteredGroup, Feed)>,
+    health: Health,
+    units: Vec<Arc<Unit>>,
     shutdown_timeout: Duration,
     bounds: cycle::Bounds,
-}
-
-/// Where a group's records come from.
-enum Feed {
-    Transport(Transport),
-    Log(Box<RegisteredRelay>),
-}
-
-/// The relays and groups from one start to one stop.
-struct Run {
-    context: Arc<Context>,
-    relays: Vec<Arc<Replica>>,
-    inboxes: Vec<Arc<Inbox>>,
 }
 
 impl Omnibox {
@@ -69,79 +55,49 @@ impl Omnibox {
         self.stats.clone()
     }
 
+    /// Liveness and readiness, which stay live while the service runs.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// The operator's interface to this service's schema.
+    pub fn admin(&self) -> Admin {
+        Admin::of(self.store.clone())
+    }
+
     /// Runs until `shutdown` ends, whatever it returns, then finishes the work in flight.
     ///
     /// It waits out outages of the database and the broker. Dropping it is as safe as a crash: nothing is
     /// lost or applied twice.
     ///
     /// # Errors
-    /// [`Error::ShutdownTimedOut`], or whatever ended a background task; the others are shut down first.
+    /// [`Error::ShutdownTimedOut`](crate::Error::ShutdownTimedOut), or whatever ended a background task; the others are shut down first.
     pub async fn run_until(self, shutdown: impl Future) -> Result<()> {
-        self.start().until(shutdown, self.shutdown_timeout).await
+        self.start().until(shutdown).await
     }
 
-    fn start(&self) -> Run {
-        let context = Arc::new(Context {
+    fn start(&self) -> Arc<Run> {
+        let name = format!("{}:{}", whoami::hostname().unwrap_or_default(), std::process::id());
+        let shared = Context {
             store: self.store.clone(),
             outbox: self.outbox.clone(),
             stop: CancellationToken::new(),
             lease: self.lease,
             stats: self.stats.clone(),
-            company: RwLock::default(),
-        });
-        let start =
-            |relay: &RegisteredRelay, to: &Transport| Arc::new(relay.start(context.clone(), to.clone()));
-        let mut relays: Vec<_> = self.relays.iter().map(|(relay, to)| start(relay, to)).collect();
-        let mut inboxes = Vec::new();
-        for (group, feed) in &self.groups {
-            let transport = match feed {
-                Feed::Transport(transport) => transport.clone(),
-                Feed::Log(relay) => {
-                    let loopback = Transport(Arc::new(Loopback::new()));
-                    relays.push(start(relay, &loopback));
-                    loopback
-                }
-            };
-            inboxes.push(Arc::new(group.start(context.clone(), transport)));
-        }
-        Run { context, relays, inboxes }
-    }
-}
-
-impl Run {
-    async fn until(&self, shutdown: impl Future, shutdown_timeout: Duration) -> Result<()> {
-        let _stop_if_dropped = self.context.stop.clone().drop_guard();
-        let mut tasks = JoinSet::new();
-        self.relays.iter().for_each(|relay| drop(tasks.spawn(relay.clone().run())));
-        self.inboxes.iter().for_each(|inbox| drop(tasks.spawn(inbox.clone().run())));
-
-        let mut result = tokio::select! {
-            _signal = shutdown => {
-                self.context.stop.cancel();
-                Ok(())
-            }
-            Some(ended) = tasks.join_next() => ended.map_err(Error::task).flatten(),
+            health: self.health.clone(),
+            process: Process { id: Uuid::new_v4(), name, lease: self.lease },
+            system: OWN_SYSTEM,
+            company: Arc::default(),
         };
-        self.context.stop.cancel();
-        let finish = async {
-            let mut result = Ok(());
-            while let Some(ended) = tasks.join_next().await {
-                result = result.and(ended.map_err(Error::task).flatten());
-            }
-            result
-        };
-        let finished = tokio::time::timeout(shutdown_timeout, finish).await;
-        result = result.and(finished.unwrap_or(Err(Error::ShutdownTimedOut)));
-        tasks.shutdown().await;
-        result
+        let units = self.units.iter().map(|unit| (unit.clone(), Default::default())).collect();
+        Arc::new(Run { shared, units, roll: Default::default(), shutdown_timeout: self.shutdown_timeout })
     }
 }
 
 impl fmt::Debug for Omnibox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Omnibox")
-            .field("relays", &self.relays.len())
-            .field("groups", &self.groups.len())
+            .field("queues", &Vec::from_iter(self.units.iter().map(|unit| &unit.policy().name)))
             .finish_non_exhaustive()
     }
 }

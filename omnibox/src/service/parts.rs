@@ -12,6 +12,8 @@ impl Omnibox {
 
     /// Each group's dispatcher, as after a start, but not running.
     pub(crate) fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
-        self.start().inboxes.iter().map(|inbox| inbox.dispatcher.clone()).collect()
+        let run = self.start();
+        let crews = self.units.iter().map(|unit| unit.crew(&run, &unit.queues(), &run.shared.stop));
+        crews.filter_map(|crew| Some(crew.inbox?.dispatcher.clone())).collect()
     }
 }

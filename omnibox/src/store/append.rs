@@ -9,7 +9,7 @@ use super::{
     database::{AnyConnection, Dialect, each_driver},
     query::Query,
 };
-use crate::{Draft, Published};
+use crate::{Draft, Published, draft::header::TRACESTATE};
 
 /// Payload bytes in one statement, far below what PostgreSQL takes in one message.
 const STATEMENT_BYTES: usize = 16 << 20;
@@ -220,8 +220,9 @@ impl Draft {
     /// Its metadata and headers, as one JSON object.
     fn stored_headers(&self) -> Option<String> {
         let own = self.headers.iter().map(|(name, value)| (name.as_str(), value));
+        let state = self.trace_state.as_ref().map(|state| (TRACESTATE, state));
         let all: BTreeMap<_, _> =
-            own.chain(self.metadata.iter().map(|(&name, value)| (name, value))).collect();
+            own.chain(state).chain(self.metadata.iter().map(|(&name, value)| (name, value))).collect();
         (!all.is_empty()).then(|| serde_json::json!(all).to_string())
     }
 }

@@ -13,6 +13,7 @@ use super::{
 
 /// How long the server lets one of our own statements run.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(15);
+const OPERATOR_TIMEOUT: Duration = Duration::from_mins(10);
 /// How much longer than the server we wait, and how long it lets a frozen process keep its locks.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long the pool's ping of a connection may go unanswered before the connection is dropped.
@@ -34,20 +35,28 @@ pub(crate) enum Access {
     WorkerRead,
     /// Like `Worker`, for handlers that may take this long.
     Handler(Duration),
+    /// An operator's work, which may search a whole table or wait for a handler.
+    Operator,
+    /// Like `Operator`, for reading.
+    OperatorRead,
     /// Migrations, which take as long as they take.
     Schema,
 }
 
 impl Access {
     fn only_reads(self) -> bool {
-        matches!(self, Self::Read | Self::WorkerRead)
+        matches!(self, Self::Read | Self::WorkerRead | Self::OperatorRead)
+    }
+
+    fn statement_timeout(self) -> Duration {
+        if matches!(self, Self::Operator | Self::OperatorRead) { OPERATOR_TIMEOUT } else { STATEMENT_TIMEOUT }
     }
 
     fn deadline(self) -> Option<Duration> {
         match self {
             Self::Handler(timeout) => Some(timeout.saturating_add(GRACE)),
             Self::Schema => None,
-            _ => Some(STATEMENT_TIMEOUT + GRACE),
+            _ => Some(self.statement_timeout() + GRACE),
         }
     }
 
@@ -69,7 +78,7 @@ impl Access {
             // Our tables swing between empty and huge faster than their statistics follow.
             _ => format!(
                 "{}; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
-                timeouts(STATEMENT_TIMEOUT, GRACE)
+                timeouts(self.statement_timeout(), GRACE)
             ),
         };
         format!("BEGIN ISOLATION LEVEL {isolation}; {settings}")
@@ -77,7 +86,7 @@ impl Access {
 
     fn begin_sqlite(self) -> &'static str {
         match self {
-            Self::Read | Self::WorkerRead => "BEGIN",
+            _ if self.only_reads() => "BEGIN",
             Self::Handler(_) => "BEGIN IMMEDIATE; SAVEPOINT omnibox_handler",
             // A deferred transaction that reads first fails at its first write if another wrote meanwhile.
             _ => "BEGIN IMMEDIATE",
@@ -100,9 +109,9 @@ impl Store {
         let shared = match access {
             Access::Worker | Access::Handler(_) => true,
             // SQLite's own waiting is not fair.
-            Access::Write | Access::Schema => !self.is_postgres(),
+            Access::Write | Access::Operator | Access::Schema => !self.is_postgres(),
             Access::WorkerRead => self.is_postgres(),
-            Access::Read => false,
+            Access::Read | Access::OperatorRead => false,
         };
         let share = if shared { self.0.worker_share.acquire().await.ok() } else { None };
         if shared && !self.is_postgres() {

@@ -17,8 +17,8 @@ pub(crate) struct Lease {
 
 impl Lease {
     /// Not held yet.
-    pub(crate) fn new(queue: QueueId, length: Duration) -> Self {
-        Self { queue, holder: Uuid::new_v4(), length, epoch: Uuid::nil() }
+    pub(crate) fn new(queue: QueueId, holder: Uuid, length: Duration) -> Self {
+        Self { queue, holder, length, epoch: Uuid::nil() }
     }
 }
 
@@ -49,13 +49,14 @@ impl Tx<'_> {
         let passed = self
             .query(
                 "UPDATE omnibox.relays SET holder = $2, epoch = $3, lease_until = {now+ $4}
-                 WHERE queue = $1 AND (holder IS NULL OR holder = $2 OR lease_until < {now})
+                 WHERE queue = $1 AND (holder IS NULL OR holder = $2 OR lease_until < {now}) AND {current $1 $5}
                  RETURNING position, event_id",
             )
             .bind(lease.queue.0)
             .bind(lease.holder)
             .bind(lease.epoch)
             .bind(lease.length.as_secs_f64())
+            .bind(lease.queue.1)
             .optional(|row| Ok(Some(row.get(0)?).zip(row.get(1)?)))
             .await?;
         let Some(passed) = passed else { return Ok(None) };
@@ -71,7 +72,7 @@ impl Tx<'_> {
             .query(
                 "UPDATE omnibox.relays SET epoch = $3, lease_until = {now+ $4},
                     position = coalesce($5, position), event_id = coalesce($6, event_id)
-                 WHERE queue = $1 AND epoch = $2
+                 WHERE queue = $1 AND epoch = $2 AND {current $1 $7}
                     AND ($5 IS NULL OR $6 = (SELECT log.event_id FROM omnibox.log AS log WHERE log.position = $5))
                  RETURNING 1",
             )
@@ -81,26 +82,37 @@ impl Tx<'_> {
             .bind(lease.length.as_secs_f64())
             .bind(progress.passed.map(|(position, _)| position))
             .bind(progress.passed.map(|(_, id)| id))
+            .bind(lease.queue.1)
             .count()
             .await?;
-        if saved == 0 || progress.gaps.is_empty() {
-            return Ok(saved > 0);
+        if saved > 0 {
+            self.save_gaps(lease.queue, &progress.gaps).await?;
         }
-        self.query("DELETE FROM omnibox.gaps WHERE queue = $1 AND low = ANY ($2)")
-            .bind(lease.queue.0)
-            .column(progress.gaps.keys().copied())
+        Ok(saved > 0)
+    }
+
+    pub(super) async fn save_gaps(
+        &mut self,
+        relay: QueueId,
+        gaps: &BTreeMap<i64, Option<i64>>,
+    ) -> sqlx::Result<()> {
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        self.query("DELETE FROM omnibox.gaps WHERE queue = $1 AND low IN (SELECT gone FROM {rows gone=$2})")
+            .bind(relay.0)
+            .column(gaps.keys().copied())
             .run()
             .await?;
-        let open = || progress.gaps.iter().filter_map(|(&low, &high)| Some((low, high?)));
+        let open = || gaps.iter().filter_map(|(&low, &high)| Some((low, high?)));
         self.query(
             "INSERT INTO omnibox.gaps (queue, low, high) SELECT $1, low, high FROM {rows low=$2 high=$3}",
         )
-        .bind(lease.queue.0)
+        .bind(relay.0)
         .column(open().map(|(low, _)| low))
         .column(open().map(|(_, high)| high))
         .run()
-        .await?;
-        Ok(true)
+        .await
     }
 
     /// Lets a standby take over at once.

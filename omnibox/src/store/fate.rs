@@ -37,7 +37,8 @@ impl Fate {
         match self {
             Self::Waiting { .. } => "waiting",
             Self::Dying(_) => "dying",
-            Self::Dead | Self::Released => "dead",
+            Self::Dead => "dead",
+            Self::Released => "released",
             Self::Unhandled => "unhandled",
         }
     }
@@ -57,8 +58,8 @@ impl Fate {
         !matches!(self, Self::Released | Self::Unhandled)
     }
 
-    pub(super) fn lane(&self, lane: Lane) -> Option<Uuid> {
-        self.holds_key().then_some(lane.0)
+    pub(super) fn lane(&self, lane: Lane) -> Uuid {
+        if self.holds_key() { lane.0 } else { lane.aside().0 }
     }
 }
 

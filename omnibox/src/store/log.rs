@@ -32,11 +32,13 @@ pub(crate) struct LogHead {
 macro_rules! select_events {
     ($($rest:literal)*) => {
         concat!(
-            "SELECT position, event_id, topic, event_type, version, key, payload, headers, occurred_at ",
+            "SELECT position, event_id, topic, event_type, version, key, payload, headers, occurred_at, created_at ",
             $($rest),*
         )
     };
 }
+
+pub(super) use select_events;
 
 impl Tx<'_> {
     pub(crate) async fn log_head(&mut self, anchor: i64) -> Result<LogHead> {
@@ -72,19 +74,33 @@ impl Tx<'_> {
         Ok(head)
     }
 
+    pub(crate) async fn positions_from(&mut self, low: i64) -> sqlx::Result<Vec<i64>> {
+        let query = self.query("SELECT position FROM omnibox.log WHERE position >= $1 ORDER BY position");
+        query.bind(low).all(|row| row.get(0)).await
+    }
+
     /// Hands over up to `limit` events inside `gaps`, in order, while `take` asks for more.
     pub(crate) async fn read_gaps(
         &mut self,
         gaps: &[RangeInclusive<i64>],
         limit: usize,
-        take: impl FnMut(i64, Envelope<'_>) -> bool,
+        mut take: impl FnMut(i64, Envelope<'_>) -> bool,
     ) -> sqlx::Result<()> {
-        // Only PostgreSQL has gaps.
-        let query = self.query(select_events!(
-            "FROM {rows low=$1 high=$2}, LATERAL (
-                SELECT * FROM omnibox.log WHERE position BETWEEN low AND high ORDER BY position LIMIT $3
-             ) AS log ORDER BY position LIMIT $3"
-        ));
+        let query = self.query(if self.store.is_postgres() {
+            select_events!(
+                "FROM {rows low=$1 high=$2}, LATERAL (
+                    SELECT * FROM omnibox.log WHERE position BETWEEN low AND high ORDER BY position LIMIT $3
+                 ) AS log ORDER BY position LIMIT $3"
+            )
+        } else {
+            // Runs once for each gap. SQLite has only those that a replay has made.
+            select_events!("FROM omnibox.log WHERE position BETWEEN $1 AND $2 ORDER BY position LIMIT $3")
+        });
+        let mut room = limit;
+        let take = |position, event: Envelope<'_>| {
+            room -= 1;
+            take(position, event) && room > 0
+        };
         let query =
             query.column(gaps.iter().map(|gap| *gap.start())).column(gaps.iter().map(|gap| *gap.end()));
         read_events(query.bind(limit as i64), take).await
@@ -103,7 +119,10 @@ impl Tx<'_> {
     }
 }
 
-async fn read_events(query: Query<'_>, mut take: impl FnMut(i64, Envelope<'_>) -> bool) -> sqlx::Result<()> {
+pub(super) async fn read_events(
+    query: Query<'_>,
+    mut take: impl FnMut(i64, Envelope<'_>) -> bool,
+) -> sqlx::Result<()> {
     let each = |row: Row| {
         let event = Envelope {
             id: row.get(1)?,
@@ -114,6 +133,7 @@ async fn read_events(query: Query<'_>, mut take: impl FnMut(i64, Envelope<'_>) -
             payload: row.get(6)?,
             headers: row.get(7)?,
             occurred_at: row.get(8)?,
+            published_at: row.get(9)?,
         };
         Ok(take(row.get(0)?, event))
     };

@@ -5,41 +5,79 @@ use crate::{Error, Result};
 
 /// Each version's SQL for PostgreSQL and for SQLite.
 const MIGRATIONS: &[(&str, &str)] = &[(
-    include_str!("../../../migrations/postgres/0001_initial.sql"),
+    concat!(
+        include_str!("../../../migrations/postgres/0001_initial.sql"),
+        include_str!("../../../migrations/postgres/0001_partitioning.sql")
+    ),
     include_str!("../../../migrations/sqlite/0001_initial.sql"),
 )];
+
+const CREATE_MIGRATIONS: &str = "CREATE TABLE IF NOT EXISTS omnibox.migrations (version integer PRIMARY KEY)";
 
 impl Store {
     /// Applies what is pending, and says how much that was. With nothing pending it needs no right to create.
     pub(crate) async fn migrate(&self) -> Result<usize> {
-        let (schema, dialect) = (self.schema(), self.0.dialect);
         transact!(self, Schema, |tx| {
             tx.lock_schema().await?;
             let applied = match tx.applied_migrations().await? {
                 Some(applied) => applied,
                 None => tx.create_migrations_table().await.map(|()| 0)?,
             };
-            for (index, (postgres, sqlite)) in MIGRATIONS.iter().enumerate().skip(applied) {
-                tx.script(match dialect {
-                    Dialect::Postgres => postgres.replace("omnibox.", &schema.prefix(dialect)),
-                    Dialect::Sqlite => sqlite.replace("omnibox_", &schema.prefix(dialect)),
-                })
-                .await?;
-                tx.query("INSERT INTO omnibox.migrations (version) VALUES ($1)")
-                    .bind(index as i32 + 1)
-                    .run()
-                    .await?;
+            for migration in self.migrations_after(applied) {
+                tx.script(migration).await?;
             }
             MIGRATIONS.len().saturating_sub(applied)
         })
     }
 
+    /// The SQL of each migration after these, with the statement that records it.
+    fn migrations_after(&self, applied: usize) -> impl Iterator<Item = String> {
+        let (dialect, prefix) = (self.0.dialect, self.schema().prefix(self.0.dialect));
+        (1..).zip(MIGRATIONS).skip(applied).map(move |(version, (postgres, sqlite))| {
+            let sql = match dialect {
+                Dialect::Postgres => postgres.replace("omnibox.", &prefix),
+                Dialect::Sqlite => sqlite.replace("omnibox_", &prefix),
+            };
+            format!("{sql}\nINSERT INTO {prefix}migrations (version) VALUES ({version});\n")
+        })
+    }
+
+    /// What [`Self::migrate`] would run on tables that have had this many migrations.
+    pub(crate) fn migration_sql(&self, applied: usize) -> String {
+        let mut sql = String::new();
+        if applied == 0 {
+            if self.is_postgres() {
+                sql += &format!("CREATE SCHEMA IF NOT EXISTS \"{}\";\n", self.schema().name());
+            }
+            sql += &format!("{};\n\n", self.schema().render(self.0.dialect, CREATE_MIGRATIONS));
+        }
+        sql.extend(self.migrations_after(applied));
+        sql
+    }
+
+    pub(crate) async fn applied_migrations(&self) -> Result<usize> {
+        transact!(self, Read, |tx| tx.applied_migrations().await?.unwrap_or(0))
+    }
+
+    /// Returns whether the log was not partitioned yet.
+    pub(crate) async fn partition_log(&self, size: u64) -> Result<bool> {
+        if !self.is_postgres() {
+            return Err(Error::setup("only PostgreSQL can partition the log"));
+        }
+        let size = i64::try_from(size).unwrap_or(i64::MAX);
+        transact!(self, Schema, |tx| tx
+            .query("SELECT omnibox.partition_log($1)")
+            .bind(size)
+            .one(|row| row.get(0))
+            .await?)
+    }
+
     /// Newer tables are accepted: during a rolling deploy the old binary still runs on them.
     pub(crate) async fn ensure_migrated(&self) -> Result<()> {
-        match transact!(self, Read, |tx| tx.applied_migrations().await?)? {
-            Some(applied) if applied >= MIGRATIONS.len() => Ok(()),
-            _ => Err(Error::NotMigrated { schema: self.schema().name().into() }),
+        if self.applied_migrations().await? < MIGRATIONS.len() {
+            return Err(Error::NotMigrated { schema: self.schema().name().into() });
         }
+        Ok(())
     }
 }
 
@@ -75,7 +113,7 @@ impl Tx<'_> {
         {
             self.create_schema(name).await?;
         }
-        Ok(self.query("CREATE TABLE omnibox.migrations (version integer PRIMARY KEY)").run().await?)
+        Ok(self.query(CREATE_MIGRATIONS).run().await?)
     }
 
     /// A schema that is named like the role comes first in the default search path. The host's statements

@@ -1,48 +1,73 @@
 //! All SQL. Statements are written once, as templates that [`Schema::render`] fits to either database.
 
+mod actions;
 mod append;
 mod backlog;
 mod capture;
+mod census;
+mod checks;
+mod chores;
 mod claims;
+mod clear;
 mod connection;
 mod cursors;
 mod database;
 mod delayed;
+mod events;
 mod fate;
 mod handling;
+mod history;
 mod import;
 mod log;
 mod marks;
 mod migrate;
-mod operator;
 mod outage;
 mod partitions;
 mod prune;
 mod query;
 mod queues;
+mod replicas;
+mod rewind;
 mod schema;
+mod selection;
+mod stored;
 mod testing;
+mod text;
 mod waiting;
 
 use std::{sync::Arc, time::Instant};
 
+pub use actions::Action;
+pub(crate) use actions::Deed;
 pub(crate) use append::Writer;
+pub use census::Count;
+pub(crate) use checks::Flaw;
+pub use chores::Retention;
+pub(crate) use chores::TABLES_CHORE;
 pub(crate) use claims::Claim;
 pub(crate) use connection::{Access, Tx, transact};
 pub(crate) use cursors::{Lease, Progress};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
+pub use events::{Events, LoggedEvent};
 pub(crate) use fate::{Fate, Standing};
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
+pub use history::Setback;
 pub(crate) use import::Table;
 pub(crate) use log::Snapshot;
 pub(crate) use marks::{Seen, Xid};
-pub use operator::{LostRange, MessageState, StoredMessage};
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
+pub use partitions::LostRange;
 pub(crate) use partitions::Reader;
-pub(crate) use queues::{QueueId, Role, StreamId};
+pub use queues::Queue;
+pub(crate) use queues::{QueueId, QueueRow, Role, StreamId};
+pub(crate) use replicas::Process;
+pub(crate) use rewind::{Again, Sweep};
 pub(crate) use schema::Schema;
+pub use selection::Messages;
+pub use stored::{MessageState, StoredMessage};
+pub(crate) use text::storable;
 use tokio::sync::Semaphore;
 pub(crate) use waiting::Head;
 
@@ -85,7 +110,12 @@ impl Store {
         &self.0.schema
     }
 
-    fn is_postgres(&self) -> bool {
+    pub(crate) fn is_postgres(&self) -> bool {
         self.0.dialect == Dialect::Postgres
     }
+}
+
+/// For `LIMIT`, which takes no more than this.
+fn as_limit(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
 }

@@ -1,11 +1,33 @@
 //! Which relays and groups exist, and what the groups have handlers for.
 
-use super::{Store, Tx, transact};
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::{Store, Tx, query::Row, transact};
 use crate::{Result, message::Registration};
 
-/// A relay or a consumer group.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct QueueId(pub(super) i32);
+/// A relay or a consumer group, and its *era*, which ends when it is rewound or PostgreSQL restarts or fails over.
+/// The tables may then have gone back in time, so nothing that was read before may be marked or saved after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QueueId(pub(super) i32, pub(super) i64);
+
+impl QueueId {
+    /// Whether they are the same queue, in whatever era.
+    pub(crate) fn is(self, other: Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// A row of `queues`.
+#[derive(Clone, Debug)]
+pub(crate) struct QueueRow {
+    pub id: QueueId,
+    pub queue: Queue,
+    pub paused_at: Option<DateTime<Utc>>,
+    pub rewinding: bool,
+}
 
 /// A topic as one group consumes it, and the stream of the group's [imported](super::import) marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +48,54 @@ impl Role {
     }
 }
 
+/// A relay or a consumer group, by name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(tag = "role", content = "name", rename_all = "lowercase")]
+pub enum Queue {
+    /// A relay, which stores what it could not send.
+    Relay(String),
+    /// A consumer group, which stores what it could not handle.
+    Group(String),
+}
+
+impl Queue {
+    /// The relay of this name.
+    pub fn relay(name: impl Into<String>) -> Self {
+        Self::Relay(name.into())
+    }
+
+    /// The group of this name.
+    pub fn group(name: impl Into<String>) -> Self {
+        Self::Group(name.into())
+    }
+
+    pub(crate) fn of(role: &str, name: String) -> Self {
+        if role == Role::Relay.as_str() { Self::Relay(name) } else { Self::Group(name) }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        let (Self::Relay(name) | Self::Group(name)) = self;
+        name
+    }
+
+    /// `relay` or `group`.
+    pub fn role(&self) -> &'static str {
+        match self {
+            Self::Relay(_) => Role::Relay,
+            Self::Group(_) => Role::Group,
+        }
+        .as_str()
+    }
+}
+
+/// As in `group "billing"`.
+impl fmt::Display for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.role(), self.name())
+    }
+}
+
 impl Registration {
     fn columns(&self) -> (&'static str, &str) {
         match self {
@@ -34,6 +104,10 @@ impl Registration {
             Self::Tombstones => ("tombstones", ""),
         }
     }
+}
+
+fn read_id(row: &Row) -> sqlx::Result<QueueId> {
+    Ok(QueueId(row.get(0)?, row.get(1)?))
 }
 
 impl Store {
@@ -57,13 +131,30 @@ impl Tx<'_> {
         if let Some(queue) = self.find_queue(role, name).await? {
             return Ok(queue);
         }
-        let insert = self.query("INSERT INTO omnibox.queues (role, name) VALUES ($1, $2) RETURNING id");
-        insert.bind(role.as_str()).bind(name).one(|row| row.get(0).map(QueueId)).await
+        let insert =
+            self.query("INSERT INTO omnibox.queues (role, name) VALUES ($1, $2) RETURNING id, {era}");
+        insert.bind(role.as_str()).bind(name).one(read_id).await
     }
 
     pub(crate) async fn find_queue(&mut self, role: Role, name: &str) -> sqlx::Result<Option<QueueId>> {
-        let query = self.query("SELECT id FROM omnibox.queues WHERE role = $1 AND name = $2");
-        query.bind(role.as_str()).bind(name).optional(|row| row.get(0).map(QueueId)).await
+        let query = self.query("SELECT id, {era} FROM omnibox.queues WHERE role = $1 AND name = $2");
+        query.bind(role.as_str()).bind(name).optional(read_id).await
+    }
+
+    /// Relays first, each kind by name.
+    pub(crate) async fn queues(&mut self) -> sqlx::Result<Vec<QueueRow>> {
+        self.query(
+            "SELECT id, {era}, role, name, paused_at, rewinding FROM omnibox.queues ORDER BY role DESC, name",
+        )
+        .all(|row| {
+            Ok(QueueRow {
+                id: read_id(row)?,
+                queue: Queue::of(row.get(2)?, row.get(3)?),
+                paused_at: row.get(4)?,
+                rewinding: row.get(5)?,
+            })
+        })
+        .await
     }
 
     /// What any binary of the group has had a handler for, by topic.
@@ -86,7 +177,7 @@ impl Tx<'_> {
     pub(crate) async fn streams(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, StreamId)>> {
         let query = self.query(
             "SELECT topic, id, (SELECT id FROM omnibox.streams AS imported WHERE queue = $1 AND topic = ''
-                                AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = imported.id))
+                                AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream IN (imported.id, -imported.id)))
              FROM omnibox.streams WHERE queue = $1 AND topic <> ''",
         );
         query.bind(queue.0).all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, row.get(2)?)))).await

@@ -45,6 +45,9 @@ impl Schema {
     /// - `{rows a=$1 b=$2}`: a table `given(a, b)` of the query's [columns](super::query::Query::column)
     /// - `{json $1}`: text as JSON
     /// - `{xid}`: the transaction's id, as a number
+    /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
+    /// - `{current $1 $2}`: whether this queue is still in this era
+    /// - `{contains a $2}`: whether this text contains that one
     /// - `{held $1, $2}`: whether this queue holds this lane
     pub(super) fn render(&self, dialect: Dialect, template: &str) -> String {
         let mut sql = String::with_capacity(template.len() + 128);
@@ -67,6 +70,7 @@ fn expand(dialect: Dialect, token: &str) -> String {
 
     let (word, operand) = token.split_once(' ').unwrap_or((token, ""));
     let columns = || operand.split(' ').filter_map(|column| column.split_once('='));
+    let pair = || operand.split_once(' ').unwrap_or_default();
     match (word, dialect) {
         ("now", Postgres) => "statement_timestamp()".into(),
         ("now", Sqlite) => format!("{SQLITE_NOW})"),
@@ -86,6 +90,16 @@ fn expand(dialect: Dialect, token: &str) -> String {
         ("json", Sqlite) => operand.into(),
         ("xid", Postgres) => "pg_current_xact_id()::text::bigint".into(),
         ("xid", Sqlite) => "0".into(),
+        ("era", Postgres) => {
+            "(rewinds + (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint)".into()
+        }
+        ("era", Sqlite) => "rewinds".into(),
+        ("current", _) => {
+            let ((queue, then), now) = (pair(), expand(dialect, "era"));
+            format!("EXISTS (SELECT 1 FROM omnibox.queues AS own WHERE own.id = {queue} AND {now} = {then})")
+        }
+        ("contains", Postgres) => format!("strpos({}, {}) > 0", pair().0, pair().1),
+        ("contains", Sqlite) => format!("instr({}, {}) > 0", pair().0, pair().1),
         ("held", Postgres) => format!("omnibox.is_held({operand})"),
         ("held", Sqlite) => format!("EXISTS (SELECT 1 FROM omnibox.holds WHERE (queue, lane) = ({operand}))"),
         _ => unreachable!("templates are constants, and none has `{token}`"),

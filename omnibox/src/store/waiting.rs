@@ -12,7 +12,9 @@ use uuid::Uuid;
 
 use super::{
     Claim, Fate, QueueId, Standing, Tx, Xid,
+    history::History,
     query::{Query, Row},
+    storable,
 };
 use crate::message::{Headers, Lane, Message, Origin, Record};
 
@@ -26,12 +28,13 @@ pub(crate) struct Head {
     /// Why it is dying, if it is.
     pub dying_of: Option<String>,
     dead: bool,
+    history: History,
 }
 
 /// The columns that [`read_message`] reads, and then any others.
 macro_rules! select_message {
     ($rest:literal) => {
-        concat!("SELECT topic, key, value, headers, source_partition, source_offset, sent_at, ", $rest)
+        concat!("SELECT topic, key, value, headers, source_partition, source_offset, sent_at, quiet, ", $rest)
     };
 }
 pub(super) use select_message;
@@ -39,7 +42,8 @@ pub(super) use select_message;
 macro_rules! own_head {
     () => {
         " FROM omnibox.messages WHERE id = $1
-          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)"
+          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
+          AND {current $2 $5}"
     };
 }
 
@@ -50,7 +54,10 @@ pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
         value: row.get(2)?,
         headers: Headers::from_packed(row.get(3)?),
     };
-    Ok(Message::read(record, Origin { partition: row.get(4)?, offset: row.get(5)?, timestamp: row.get(6)? }))
+    let origin = Origin { partition: row.get(4)?, offset: row.get(5)?, timestamp: row.get(6)? };
+    let mut message = Message::read(record, origin);
+    Arc::make_mut(&mut message).quiet = row.get(7)?;
+    Ok(message)
 }
 
 impl Tx<'_> {
@@ -66,7 +73,8 @@ impl Tx<'_> {
         let heads: BTreeMap<Uuid, &Fate> = all
             .iter()
             .rev()
-            .filter_map(|(message, Standing { fate, .. })| Some((fate.lane(message.lane)?, fate)))
+            .filter(|(_, standing)| standing.fate.holds_key())
+            .map(|(message, standing)| (message.lane.0, &standing.fate))
             .collect();
         // Updating nothing still locks a hold that exists, so its drainer cannot miss what we add.
         self.query(
@@ -84,8 +92,9 @@ impl Tx<'_> {
         let (messages, standings) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| each.1));
         self.query(
             "INSERT INTO omnibox.messages (queue, stored_at, lane, state, attempts, failures, error,
-                topic, key, value, headers, source_partition, source_offset, sent_at)
-             SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13}",
+                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet)
+             SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13 \
+                m=$14 n=$15 o=$16}",
         )
         .bind(queue.0)
         .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
@@ -100,6 +109,9 @@ impl Tx<'_> {
         .column(messages().map(|message| message.origin.partition))
         .column(messages().map(|message| message.origin.offset))
         .column(messages().map(|message| message.origin.timestamp))
+        .column(messages().map(|message| message.mark))
+        .column(messages().map(|message| storable(&message.event_type)))
+        .column(messages().map(|message| message.quiet))
         .run()
         .await
     }
@@ -132,7 +144,7 @@ impl Tx<'_> {
     }
 
     fn on_own_head(&mut self, sql: &str, queue: QueueId, claim: Claim, head: &Head) -> Query<'_> {
-        self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token)
+        self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token).bind(queue.1)
     }
 
     /// Deletes the head, which locks it for as long as its handler runs. `None` if it is not ours to run.
@@ -163,7 +175,8 @@ impl Tx<'_> {
     ) -> sqlx::Result<Option<Head>> {
         // Only under our claim: a worker that has lost it must not overwrite what its successor found.
         let keep = concat!(
-            "UPDATE omnibox.messages SET lane = $5, state = $6, attempts = $7, failures = $8, error = $9, solo_runs = 0
+            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, failures = $9, error = $10,
+                history = coalesce($11, history), solo_runs = 0
              WHERE id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
@@ -175,6 +188,7 @@ impl Tx<'_> {
             .bind(standing.attempts)
             .bind(standing.failures)
             .bind(standing.error.as_deref())
+            .bind(head.history.after(head.failures, standing))
             .count()
             .await?;
         if kept == 0 || !standing.fate.holds_key() {
@@ -193,7 +207,7 @@ impl Tx<'_> {
         standing: &Standing,
     ) -> sqlx::Result<bool> {
         let spend = concat!(
-            "UPDATE omnibox.messages SET lane = $5, state = $6, attempts = $7, error = $8
+            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, error = $9
              WHERE state = 'waiting' AND id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
@@ -228,7 +242,7 @@ impl Tx<'_> {
         let head = self
             .query(select_message!(
                 "id, attempts, failures, solo_runs, state = 'dead',
-                    CASE WHEN state = 'dying' THEN coalesce(error, '') END
+                    CASE WHEN state = 'dying' THEN coalesce(error, '') END, history, error, stored_at
                  FROM omnibox.messages
                  WHERE queue = $1 AND lane BETWEEN $2 AND $2 ORDER BY lane, id LIMIT 1"
             ))
@@ -237,12 +251,13 @@ impl Tx<'_> {
             .optional(|row| {
                 Ok(Head {
                     message: read_message(row)?,
-                    id: row.get(7)?,
-                    attempts: row.get(8)?,
-                    failures: row.get(9)?,
-                    solo_runs: row.get(10)?,
-                    dead: row.get(11)?,
-                    dying_of: row.get(12)?,
+                    id: row.get(8)?,
+                    attempts: row.get(9)?,
+                    failures: row.get(10)?,
+                    solo_runs: row.get(11)?,
+                    dead: row.get(12)?,
+                    dying_of: row.get(13)?,
+                    history: History::read(row, 14, row.get(9)?)?,
                 })
             })
             .await?;

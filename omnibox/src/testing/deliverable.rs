@@ -42,6 +42,7 @@ impl<E: EventSchema> sealed::IntoRecord for &E {
 /// The record that a draft would leave as.
 pub(super) fn record_of(draft: &Draft) -> Record {
     or_fail(draft.check());
+    let occurred_at = draft.occurred_at.unwrap_or_else(Utc::now);
     let envelope = Envelope {
         id: draft.id,
         topic: &draft.topic,
@@ -50,7 +51,8 @@ pub(super) fn record_of(draft: &Draft) -> Record {
         key: draft.key.as_deref(),
         payload: draft.payload.as_deref(),
         headers: None,
-        occurred_at: draft.occurred_at.unwrap_or_else(Utc::now),
+        occurred_at,
+        published_at: occurred_at,
     };
     let own = draft.headers.iter().map(|(name, value)| (name.as_str(), value));
     let headers = draft.metadata.iter().map(|(name, value)| (*name, value)).chain(own);

@@ -78,7 +78,12 @@ impl Member {
         let sent: Vec<_> = self.owed.drain(..).map(|message| (message, Done::default())).collect();
         for (message, done) in &sent {
             let (stream, receipt) = (self.streams[message.record.topic()], Box::new(done.clone()));
-            self.dispatcher.submit(Arrival { message: message.clone(), stream, receipt, at: Instant::now() });
+            self.dispatcher.submit(Arrival {
+                message: self.dispatcher.read(message.clone()),
+                stream,
+                receipt,
+                at: Instant::now(),
+            });
         }
         // Dropping the work is what a crash does to it: the database rolls its transaction back.
         let crashed = tokio::select! {
@@ -122,7 +127,12 @@ impl Member {
 
     async fn stored(&self) -> Result<Vec<StoredMessage>> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        transact!(context.store, Read, |tx| tx.messages(*queue, 0, i32::MAX as usize).await?)
+        transact!(context.store, Read, |tx| {
+            let (all, mut queues) = (crate::Messages::all(), tx.queues().await?);
+            queues.retain(|row| row.id.is(*queue));
+            let ids = tx.first_of(&all, &queues, usize::MAX).await?;
+            tx.load(&ids).await?
+        })
     }
 
     fn report(&self, seen: Sighting, row: Option<StoredMessage>) -> Delivery {

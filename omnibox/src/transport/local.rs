@@ -1,11 +1,11 @@
 //! No broker: a group reads the log itself, through a relay of its own that only its replicas can lead.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Broker, Delivery, Nature, Reports, Sink, Subscription, assignment::Acknowledging};
+use super::{Broker, Delivery, Membership, Nature, Reports, Sink, Subscription, assignment::Acknowledging};
 use crate::{Record, Result};
 
 /// What a user chooses. Each run of each group then gets a [`Loopback`].
@@ -41,7 +41,7 @@ impl Broker for Loopback {
         Ok(Box::new(Term { inbox: self.inbox.clone(), topics: Mutex::new(topics) }))
     }
 
-    fn subscribe(&self, _: &str, _: &[String], _: Duration) -> Result<Subscription> {
+    fn subscribe(&self, _: Membership<'_>) -> Result<Subscription> {
         let deliveries =
             self.deliveries.lock().take().ok_or_else(|| crate::Error::setup("subscribed twice"))?;
         Ok(Subscription { deliveries, left: oneshot::channel().1 })

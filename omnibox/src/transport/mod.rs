@@ -8,7 +8,7 @@ mod local;
 mod publisher;
 mod source;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 pub(crate) use assignment::{Assignment, InUse};
 pub use async_trait::async_trait;
@@ -22,7 +22,7 @@ pub use source::{Records, Source};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::{
-    Error, HandlerError, HandlerResult, Result,
+    Error, HandlerError, HandlerResult, Health, Result,
     message::{Origin, Record},
 };
 
@@ -75,6 +75,11 @@ pub(crate) trait Broker: Send + Sync {
         Nature::Broker
     }
 
+    /// Its name under OpenTelemetry's conventions.
+    fn system(&self) -> &'static str {
+        crate::observe::spans::OWN_SYSTEM
+    }
+
     /// What is wrong with the settings, for a service that consumes these topics. Asks nothing of the broker.
     fn mistakes(&self, _topics: &[String]) -> Vec<String> {
         Vec::new()
@@ -90,8 +95,8 @@ pub(crate) trait Broker: Send + Sync {
         Err(HandlerError::permanent(CANNOT_SEND))
     }
 
-    /// Joins a consumer group. A revoked partition is kept until it is out of use, or for `handover` at most.
-    fn subscribe(&self, _group: &str, _topics: &[String], _handover: Duration) -> Result<Subscription> {
+    /// Joins a consumer group.
+    fn subscribe(&self, _membership: Membership<'_>) -> Result<Subscription> {
         Err(Error::setup("this transport cannot deliver"))
     }
 
@@ -99,7 +104,43 @@ pub(crate) trait Broker: Send + Sync {
     async fn oldest_record(&self, _topic: &str) -> Result<Option<i64>> {
         Ok(None)
     }
+
+    /// The topic's partitions as this group sees them; none if it is missing. `None` if the transport has no offsets.
+    async fn partitions(
+        &self,
+        _group: &str,
+        _topic: &str,
+        _since: Option<i64>,
+    ) -> Result<Option<Vec<Extent>>> {
+        Ok(None)
+    }
 }
+
+/// The offsets that a partition has.
+pub(crate) struct Extent {
+    pub number: i32,
+    pub low: i64,
+    /// After its last record.
+    pub high: i64,
+    /// Of the first record that was sent at the time asked about or later; `high` if there is none.
+    pub first_since: i64,
+    pub committed: Option<i64>,
+}
+
+/// What a group joins with.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) struct Membership<'a> {
+    pub group: &'a str,
+    pub topics: &'a [String],
+    /// A revoked partition is kept until it is out of use, or for this long at most.
+    pub handover: Duration,
+    /// Asks the inbox where the database has the group go on. It answers once the database does.
+    pub bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    pub health: &'a Health,
+}
+
+/// The next offset, by topic and partition.
+pub(crate) type Bookmarks = HashMap<(String, i32), i64>;
 
 /// Sends records without waiting for each. Dropping it drops those that have not left.
 #[async_trait::async_trait]

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
-use super::{Broker, Delivery, Nature, Subscription, assignment::Acknowledging};
+use super::{Broker, Delivery, Membership, Nature, Subscription, assignment::Acknowledging};
 use crate::{HandlerError, HandlerResult, Record, Result, dispatch::Patience, schema::names};
 
 const ACKNOWLEDGE_DEADLINE: Duration = Duration::from_secs(30);
@@ -45,7 +45,7 @@ impl<S: Source> Broker for Subscriber<S> {
         Nature::Source
     }
 
-    fn subscribe(&self, group: &str, topics: &[String], _: Duration) -> Result<Subscription> {
+    fn subscribe(&self, Membership { group, topics, .. }: Membership<'_>) -> Result<Subscription> {
         let ((sender, deliveries), (leaving, left)) = (mpsc::channel(1), oneshot::channel::<()>());
         let (done, finished) = mpsc::unbounded_channel();
         let topics_in_use = Acknowledging::new(move |offset| _ = done.send(offset));

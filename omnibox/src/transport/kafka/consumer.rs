@@ -26,7 +26,8 @@ use super::{
 use crate::{
     Error, Result,
     message::{Origin, Record},
-    transport::{Assignment, Delivery, Subscription},
+    observe::Duty,
+    transport::{Assignment, Bookmarks, Delivery, Membership, Subscription},
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -34,18 +35,22 @@ const BATCH_RECORDS: usize = 500;
 const BATCH_BYTES: usize = 1 << 20;
 /// Pausing throws away what was prefetched, so an inbox that is merely busy is waited for.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
+const ASK_DEADLINE: Duration = Duration::from_secs(5);
 const FULL_POLL: Duration = Duration::from_millis(5);
 
-pub(super) fn subscribe(
-    settings: &Kafka,
-    group: &str,
-    topics: &[String],
-    handover: Duration,
-) -> Result<Subscription> {
+pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<Subscription> {
+    let Membership { group, topics, handover, bookmarks, health } = membership;
+    let duty = Arc::new(health.duty(format!("the Kafka consumer of group {group:?}"), Duty::LOOP + handover));
     let in_code =
         topics.iter().map(|topic| (settings.on_broker(topic).into(), topic.as_str().into())).collect();
-    let member =
-        Member { config: settings.consumer(group), in_code, handover, tokens: settings.tokens.clone() };
+    let member = Member {
+        config: settings.consumer(group),
+        in_code,
+        handover,
+        tokens: settings.tokens.clone(),
+        bookmarks,
+        duty,
+    };
     let mut consumer = member.join().map_err(client_error)?;
     let (sender, deliveries) = mpsc::channel(1);
     let (leaving, left) = oneshot::channel::<()>();
@@ -73,6 +78,8 @@ struct Member {
     in_code: HashMap<String, Arc<str>>,
     handover: Duration,
     tokens: Tokens,
+    bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    duty: Arc<Duty>,
 }
 
 impl Member {
@@ -85,6 +92,8 @@ impl Member {
             topics: Mutex::new(topics.collect()),
             handover: self.handover,
             tokens: self.tokens.clone(),
+            bookmarks: self.bookmarks.clone(),
+            duty: self.duty.clone(),
         };
         let consumer: BaseConsumer<_> = self.config.create_with_context(context)?;
         consumer.subscribe(&self.in_code.keys().map(String::as_str).collect::<Vec<_>>())?;
@@ -100,6 +109,8 @@ struct Partitions {
     topics: Mutex<HashMap<String, Topic>>,
     handover: Duration,
     tokens: Tokens,
+    bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    duty: Arc<Duty>,
 }
 
 impl ClientContext for Partitions {
@@ -122,6 +133,9 @@ impl ConsumerContext for Partitions {
 
     /// Lets running handlers finish first, so that the next owner neither repeats nor overtakes them.
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(partitions) = rebalance {
+            self.go_back(consumer, partitions);
+        }
         let revoked = |topic: &str, partition| match rebalance {
             Rebalance::Assign(_) => false,
             Rebalance::Revoke(list) => list.find_partition(topic, partition).is_some(),
@@ -143,6 +157,54 @@ impl ConsumerContext for Partitions {
 }
 
 impl Partitions {
+    /// Starts a partition where the database has it, if the broker has it further on: the group has been rewound, or a
+    /// failover has undone its work. It waits for both to answer, unless the inbox closes.
+    fn go_back(&self, consumer: &BaseConsumer<Self>, assigned: &TopicPartitionList) -> Option<()> {
+        let (reply, mut replied) = oneshot::channel();
+        self.bookmarks.blocking_send(reply).ok()?;
+        let bookmarks = loop {
+            match replied.try_recv() {
+                Ok(bookmarks) => break bookmarks,
+                Err(oneshot::error::TryRecvError::Empty) => thread::sleep(FULL_POLL),
+                Err(oneshot::error::TryRecvError::Closed) => return None,
+            }
+            self.duty.renew();
+        };
+        let saved = |topic: &str, partition| {
+            bookmarks.get(&(self.topics.lock().get(topic)?.0.to_string(), partition)).copied()
+        };
+        let mut known = TopicPartitionList::new();
+        for each in assigned.elements().iter().filter(|each| saved(each.topic(), each.partition()).is_some())
+        {
+            known.add_partition(each.topic(), each.partition());
+        }
+        while known.count() > 0 && !self.bookmarks.is_closed() {
+            self.duty.renew();
+            let Ok(committed) = consumer.committed_offsets(known.clone(), ASK_DEADLINE) else {
+                thread::sleep(POLL);
+                continue;
+            };
+            for each in committed.elements() {
+                let (topic, partition, next) =
+                    (each.topic(), each.partition(), saved(each.topic(), each.partition())?);
+                // A broker that cannot tell for one partition must not have it skip what the database lacks.
+                if each.error().is_err()
+                    || matches!(each.offset(), Offset::Offset(committed) if committed > next)
+                {
+                    tracing::info!(
+                        topic,
+                        partition,
+                        offset = next,
+                        "going back to where the database has this partition"
+                    );
+                    assigned.find_partition(topic, partition)?.set_offset(Offset::Offset(next)).ok()?;
+                }
+            }
+            break;
+        }
+        Some(())
+    }
+
     /// librdkafka commits what is stored: in the background, on a revocation and on closing.
     fn store_offsets(&self, consumer: &BaseConsumer<Self>) {
         let mut offsets = TopicPartitionList::new();
@@ -190,6 +252,7 @@ fn pump(consumer: &BaseConsumer<Partitions>, inbox: &mpsc::Sender<Vec<Delivery>>
     let mut paused = false;
     while !inbox.is_closed() {
         consumer.context().store_offsets(consumer);
+        consumer.context().duty.renew();
         match full_since {
             None => fill(consumer, &mut batch)?,
             Some(since) if since.elapsed() < PAUSE_AFTER => thread::sleep(FULL_POLL),

@@ -1,20 +1,22 @@
 //! Kafka, through rdkafka.
 
 mod consumer;
+mod extent;
+mod inspector;
 mod native;
 mod producer;
 mod retention;
 mod security;
 mod settings;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 pub use security::{OAuthToken, Sasl, Tls};
 pub use settings::Kafka;
 
 use self::producer::{Alone, Pipelined};
-use super::{Broker, Reports, Sink, Subscription, Transport};
+use super::{Broker, Extent, Membership, Reports, Sink, Subscription, Transport};
 use crate::{Error, HandlerResult, Result, message::Record};
 
 struct Connected {
@@ -41,6 +43,10 @@ fn client_error(error: KafkaError) -> Error {
 
 #[async_trait::async_trait]
 impl Broker for Connected {
+    fn system(&self) -> &'static str {
+        "kafka"
+    }
+
     fn mistakes(&self, topics: &[String]) -> Vec<String> {
         self.settings.mistakes(topics)
     }
@@ -53,13 +59,36 @@ impl Broker for Connected {
         self.alone.send(record).await
     }
 
-    fn subscribe(&self, group: &str, topics: &[String], handover: Duration) -> Result<Subscription> {
-        consumer::subscribe(&self.settings, group, topics, handover)
+    fn subscribe(&self, membership: Membership<'_>) -> Result<Subscription> {
+        consumer::subscribe(&self.settings, membership)
     }
 
     async fn oldest_record(&self, topic: &str) -> Result<Option<i64>> {
-        let (settings, topic) = (self.settings.clone(), topic.to_owned());
-        let asked = tokio::task::spawn_blocking(move || retention::oldest_record(&settings, &topic));
-        asked.await.map_err(Error::task)?.map_err(client_error)
+        let topic = topic.to_owned();
+        self.ask(move |settings| retention::oldest_record(settings, &topic)).await
+    }
+
+    async fn partitions(&self, group: &str, topic: &str, since: Option<i64>) -> Result<Option<Vec<Extent>>> {
+        let (group, topic) = (group.to_owned(), topic.to_owned());
+        self.ask(move |settings| extent::partitions(settings, &group, &topic, since)).await.map(Some)
+    }
+}
+
+impl Connected {
+    /// On a thread of its own: a runtime that is dropped would wait for one of its pool.
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Kafka) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let (settings, (answer, answered)) = (self.settings.clone(), tokio::sync::oneshot::channel());
+        let mistakes = settings.mistakes(&[]);
+        if !mistakes.is_empty() {
+            return Err(Error::Setup(mistakes));
+        }
+        let asking = std::thread::Builder::new().name("omnibox-inspector".into());
+        asking
+            .spawn(move || drop(answer.send(question(&settings))))
+            .map_err(|error| Error::Transport(error.into()))?;
+        answered.await.map_err(|error| Error::Transport(error.into()))?.map_err(client_error)
     }
 }

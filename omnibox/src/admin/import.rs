@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Error, Result,
+    Admin, Error, Queue, Result,
     message::mark_of,
     schema::names,
     store::{Store, Table, transact},
@@ -31,6 +31,18 @@ pub struct Imported {
     pub topics: BTreeSet<String>,
 }
 
+impl Admin {
+    /// Marks what an omni-box consumer has completed as handled by `group`, on every topic. Call it once omni-box
+    /// has stopped and before the group starts. It can be repeated, and changes nothing of omni-box's.
+    ///
+    /// # Errors
+    /// [`Error::ImportRefused`] if rows are pending or failed, if there are none, or if their number changes meanwhile.
+    pub async fn import_omni_box(&self, group: &str, inbox: &OmniBoxInbox) -> Result<Imported> {
+        let imported = inbox.import(self.for_real()?, group).await?;
+        self.record("import", Queue::group(group), imported.rows).await.map(|()| imported)
+    }
+}
+
 impl OmniBoxInbox {
     /// The rows of table `inbox_events` that have this `consumer_group`.
     pub fn new(consumer_group: impl Into<String>) -> Self {
@@ -54,7 +66,7 @@ impl OmniBoxInbox {
         Self { kafka: Some(kafka), ..self }
     }
 
-    pub(super) async fn import(&self, store: &Store, group: &str) -> Result<Imported> {
+    async fn import(&self, store: &Store, group: &str) -> Result<Imported> {
         let table = Table::new(&self.table)?;
         store.ensure_migrated().await?;
         let before = self.count_completed(store, &table).await?;

@@ -1,0 +1,208 @@
+//! Looking for what is wrong with a set-up.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+
+use super::{Admin, control::feed_of};
+use crate::{
+    Error, Queue, Result, Status, Transport,
+    store::{Flaw, QueueRow, transact},
+};
+
+/// A relay whose oldest event is older than this has stalled.
+pub(crate) const STALL: Duration = Duration::from_mins(5);
+const PRUNING_OVERDUE: Duration = Duration::from_hours(6);
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It may be meant, or will matter later.
+    Warning,
+    /// It stops work, or breaks a guarantee.
+    Error,
+}
+
+/// Something that is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How much it matters.
+    pub severity: Severity,
+    /// What it is, and what comes of it.
+    pub problem: String,
+    /// What to do about it.
+    pub cure: String,
+}
+
+fn finding(severity: Severity, problem: impl Into<String>, cure: impl Into<String>) -> Finding {
+    Finding { severity, problem: problem.into(), cure: cure.into() }
+}
+
+impl From<Flaw> for Finding {
+    fn from(Flaw { grave, problem, cure }: Flaw) -> Self {
+        finding(if grave { Severity::Error } else { Severity::Warning }, problem, cure)
+    }
+}
+
+impl Admin {
+    /// Checks the database's durability, the migrations, the grants of `role` or else of the present one, the relays and
+    /// pruning and, given a broker, the topics. Errors come first. It changes nothing.
+    pub async fn doctor(&self, role: Option<&str>, broker: Option<Transport>) -> Result<Vec<Finding>> {
+        let (settings, grants, own_grants) = transact!(self.store, Read, |tx| {
+            (tx.flawed_settings().await?, tx.missing_grants(role).await?, tx.missing_grants(None).await?)
+        })?;
+        let mut findings: Vec<Finding> = settings.into_iter().chain(grants).map(Finding::from).collect();
+        // Without its rights, this role may not even see the tables.
+        if own_grants.is_empty() {
+            match self.queues().await {
+                Ok(queues) => findings.extend(self.examine(&queues, broker).await?),
+                Err(Error::NotMigrated { schema }) => {
+                    let problem = format!("the tables of schema `{schema}` are missing or out of date");
+                    findings.push(finding(Severity::Error, problem, "run `omnibox migrate`"));
+                }
+                Err(error) => return Err(error),
+            }
+        } else if role.is_some() {
+            findings.extend(own_grants.into_iter().map(Finding::from));
+        }
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        findings.dedup();
+        Ok(findings)
+    }
+
+    async fn examine(&self, queues: &[QueueRow], broker: Option<Transport>) -> Result<Vec<Finding>> {
+        let status = self.status().await?;
+        let mut findings = stalls(&status);
+        transact!(self.store, Read, |tx| {
+            if let Err(Error::SequenceBehind { schema }) = tx.log_head(0).await {
+                let problem =
+                    "the log's sequence stands below positions already used, so nothing is relayed or pruned";
+                findings.push(finding(
+                    Severity::Error,
+                    problem,
+                    format!("run `SELECT {schema}.repair_sequence()`"),
+                ));
+            }
+            if status.relays.is_empty() && tx.oldest_event().await?.is_some() {
+                let problem = "no relay has ever run, so events are neither sent nor pruned";
+                findings.push(finding(
+                    Severity::Error,
+                    problem,
+                    "run `omnibox relay`, or call `.relay()` in the service",
+                ));
+            }
+            if tx.lacks_partition().await? {
+                let problem = "the log has no partition for new events, which go to its default partition";
+                findings.push(finding(
+                    Severity::Warning,
+                    problem,
+                    "run a service, and end long transactions that use the log",
+                ));
+            }
+        })?;
+        for row in queues.iter().filter(|row| row.rewinding) {
+            let problem = format!("a rewind or the retiring of {} has not ended", row.queue);
+            findings.push(finding(Severity::Error, problem, "unless it is still at work, run it again"));
+        }
+        if let Some(broker) = broker {
+            findings.extend(self.missing_topics(queues, &broker).await?);
+        }
+        Ok(findings)
+    }
+
+    async fn missing_topics(&self, queues: &[QueueRow], broker: &Transport) -> Result<Vec<Finding>> {
+        let mut needed = BTreeMap::new();
+        transact!(self.store, OperatorRead, |tx| {
+            let feeds = queues.iter().filter_map(|row| feed_of(queues, &row.queue)).count();
+            if queues.iter().filter(|row| matches!(row.queue, Queue::Relay(_))).count() > feeds {
+                needed.extend(
+                    tx.recent_topics()
+                        .await?
+                        .into_iter()
+                        .map(|topic| (topic, "events are published to it".to_owned())),
+                );
+            }
+            for row in queues.iter().filter(|row| feed_of(queues, &row.queue).is_none()) {
+                needed.extend(
+                    tx.routes(row.id)
+                        .await?
+                        .into_iter()
+                        .map(|(topic, _)| (topic, format!("{} consumes it", row.queue))),
+                );
+            }
+        })?;
+        let mut findings = Vec::new();
+        for (topic, why) in needed {
+            match broker.0.partitions("omnibox-doctor", &topic, None).await {
+                Ok(Some(partitions)) if partitions.is_empty() => findings.push(finding(
+                    Severity::Error,
+                    format!("topic {topic:?} is missing or forbidden on the broker, and {why}"),
+                    "create it or grant it, and check the topic prefix and mappings",
+                )),
+                Ok(_) => {}
+                Err(error) => {
+                    let problem =
+                        format!("asking about topic {topic:?}: {}", crate::dispatch::describe(&error));
+                    findings.push(finding(
+                        Severity::Error,
+                        problem,
+                        "check the brokers' addresses, the login and the brokers",
+                    ));
+                    break;
+                }
+            }
+        }
+        Ok(findings)
+    }
+}
+
+fn stalls(status: &Status) -> Vec<Finding> {
+    let span = |time| humantime::format_duration(Duration::from_secs(status.age_of(time).as_secs()));
+    let mut findings = Vec::new();
+    for relay in &status.relays {
+        let Some(oldest) = relay.oldest_event_at else { continue };
+        let cure = match (relay.queue.paused_at, relay.queue.replicas.is_empty()) {
+            (Some(_), _) => "resume it",
+            (None, true) => "start it or, if it is no longer used, retire it",
+            (None, false) if status.age_of(oldest) > STALL => {
+                "its leader's log says why; most often the broker is out"
+            }
+            (None, false) => continue,
+        };
+        let problem = format!(
+            "{} has stalled, and keeps the log from being pruned: its backlog is {}, and the oldest event is {} old",
+            relay.queue.queue,
+            relay.backlog,
+            span(oldest)
+        );
+        findings.push(finding(
+            if status.age_of(oldest) > STALL { Severity::Error } else { Severity::Warning },
+            problem,
+            cure,
+        ));
+    }
+    for queue in status.queues() {
+        if let Some(at) = queue.paused_at {
+            findings.push(finding(
+                Severity::Warning,
+                format!("{} has been paused for {}", queue.queue, span(at)),
+                "resume it",
+            ));
+        }
+        if queue.dead.value > 0 {
+            let problem = format!("{} has dead messages: {}", queue.queue, queue.dead);
+            findings.push(finding(
+                Severity::Warning,
+                problem,
+                "see `omnibox list --state dead`, and retry or discard each",
+            ));
+        }
+    }
+    if let Some(at) = status.pruned_at.filter(|at| status.age_of(*at) > PRUNING_OVERDUE) {
+        let problem = format!("retention has not run to its end for {}", span(at));
+        findings.push(finding(Severity::Warning, problem, "run a service; if one runs, its log says why"));
+    }
+    findings
+}

@@ -1,0 +1,101 @@
+//! Listing, retrying and discarding stored messages.
+
+use super::{Admin, among};
+use crate::{
+    LostRange, Messages, Queue, Result, StoredMessage,
+    store::{Deed, QueueId, QueueRow, transact},
+};
+
+/// Messages changed in one transaction, and counted in one.
+const STEP: usize = 1000;
+const COUNTING_STEP: usize = 50_000;
+
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    Retry,
+    Discard,
+}
+
+impl Admin {
+    /// The first `limit` of these messages, by number. [`Messages::after`] gives the next page.
+    pub async fn messages(&self, which: impl Into<Messages>, limit: usize) -> Result<Vec<StoredMessage>> {
+        let which = which.into();
+        let queues = self.queues_for(&which).await?;
+        transact!(self.store, OperatorRead, |tx| {
+            let ids = tx.first_of(&which, &queues, limit).await?;
+            tx.load(&ids).await?
+        })
+    }
+
+    /// Has messages run again at once, each with a full budget of attempts, and returns how many. One that holds its
+    /// key keeps its place; any other joins the key's tail, under a new number. One that only waits its turn is left.
+    pub async fn retry(&self, which: impl Into<Messages>) -> Result<u64> {
+        let mut which = which.into();
+        which.only_tried = true;
+        self.change(&which, Change::Retry, &mut self.deed("retry", &which)).await
+    }
+
+    /// Deletes messages for good, which lets their keys move on, and returns how many. It waits for a handler that is
+    /// running on one in a transaction.
+    pub async fn discard(&self, which: impl Into<Messages>) -> Result<u64> {
+        let which = which.into();
+        self.change(&which, Change::Discard, &mut self.deed("discard", &which)).await
+    }
+
+    /// What the broker dropped before the group had read it.
+    pub async fn lost_ranges(&self, group: &str) -> Result<Vec<LostRange>> {
+        let group = self.find(&Queue::group(group)).await?;
+        transact!(self.store, Read, |tx| tx.losses(group.id).await?)
+    }
+
+    async fn queues_for(&self, which: &Messages) -> Result<Vec<QueueRow>> {
+        let queues = self.queues().await?;
+        which.queue.as_ref().map(|queue| among(&queues, queue)).transpose()?;
+        Ok(queues)
+    }
+
+    /// Messages that are stored after it has begun are left alone.
+    pub(super) async fn change(&self, which: &Messages, change: Change, deed: &mut Deed) -> Result<u64> {
+        let strands = which.strands(&self.queues_for(which).await?);
+        let (newest, mut total) = (transact!(self.store, Read, |tx| tx.newest_message().await?)?, 0);
+        let step = if self.dry_run { COUNTING_STEP } else { STEP };
+        for (index, &strand) in strands.iter().enumerate() {
+            let mut after = which.after;
+            loop {
+                // Searching takes no lock, which in SQLite would stop every writer.
+                let ids = transact!(self.store, OperatorRead, |tx| tx
+                    .select(which, strand, (after, newest), step)
+                    .await?)?;
+                let Some(&last) = ids.last() else { break };
+                total += if self.dry_run {
+                    ids.len()
+                } else {
+                    self.change_these(which, change, strand.queue, &ids, deed).await?
+                };
+                after = last;
+                self.report("messages", index as f64 + last as f64 / newest as f64, strands.len() as f64);
+            }
+        }
+        Ok(total as u64)
+    }
+
+    async fn change_these(
+        &self,
+        which: &Messages,
+        change: Change,
+        queue: QueueId,
+        ids: &[i64],
+        deed: &mut Deed,
+    ) -> Result<usize> {
+        transact!(self.store, Operator, |tx| {
+            // One may have changed its state since it was found.
+            let ids = tx.lock_still(which, queue, ids).await?;
+            let changed = match change {
+                Change::Retry => tx.retry(queue, &ids).await?,
+                Change::Discard => tx.discard(queue, &ids).await?,
+            };
+            tx.record(deed, changed).await?;
+            changed
+        })
+    }
+}

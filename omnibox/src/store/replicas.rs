@@ -1,0 +1,88 @@
+//! Which processes run each queue, and whether they are to.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{QueueId, Tx};
+
+/// One run of one service.
+#[derive(Clone)]
+pub(crate) struct Process {
+    pub id: Uuid,
+    /// For operators: its host and process id.
+    pub name: String,
+    /// How long it counts as running after it last said so.
+    pub lease: Duration,
+}
+
+impl Tx<'_> {
+    /// Records that the process runs this queue, and gives the queue in its present era. `None` if it is paused or gone.
+    pub(crate) async fn enter(&mut self, queue: QueueId, process: &Process) -> sqlx::Result<Option<QueueId>> {
+        // The lock makes a pause either come first, or see this replica.
+        let era =
+            self.query("SELECT {era} FROM omnibox.queues WHERE id = $1 AND paused_at IS NULL {for update}");
+        let Some(era) = era.bind(queue.0).optional(|row| row.get(0)).await? else { return Ok(None) };
+        self.query(
+            "INSERT INTO omnibox.replicas (id, queue, name, alive_until) VALUES ($1, $2, $3, {now+ $4})
+             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until",
+        )
+        .bind(process.id)
+        .bind(queue.0)
+        .bind(process.name.as_str())
+        .bind(process.lease.as_secs_f64())
+        .run()
+        .await?;
+        Ok(Some(QueueId(queue.0, era)))
+    }
+
+    pub(crate) async fn stay(&mut self, process: &Process) -> sqlx::Result<()> {
+        self.query(
+            "UPDATE omnibox.replicas SET alive_until = {now+ $2} WHERE id = $1
+             AND queue IN (SELECT queue FROM omnibox.replicas WHERE id = $1 {for update} {skip locked})",
+        )
+        .bind(process.id)
+        .bind(process.lease.as_secs_f64())
+        .run()
+        .await
+    }
+
+    pub(crate) async fn leave(&mut self, queue: QueueId, process: &Process) -> sqlx::Result<()> {
+        let query = self.query("DELETE FROM omnibox.replicas WHERE id = $1 AND queue = $2");
+        query.bind(process.id).bind(queue.0).run().await
+    }
+
+    /// The names of the processes that run it.
+    pub(crate) async fn replicas(&mut self, queue: QueueId) -> sqlx::Result<Vec<String>> {
+        let query = self.query(
+            "SELECT name FROM omnibox.replicas WHERE queue = $1 AND alive_until > {now} ORDER BY name",
+        );
+        query.bind(queue.0).all(|row| row.get(0)).await
+    }
+
+    /// Keeps any process from starting to run it, and any operator from changing it, until this transaction ends.
+    pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
+        self.query("SELECT 1 FROM omnibox.queues WHERE id = $1 {for update}").bind(queue.0).run().await
+    }
+
+    pub(crate) async fn set_paused(&mut self, queue: QueueId, paused: bool) -> sqlx::Result<()> {
+        let query =
+            self.query("UPDATE omnibox.queues SET paused_at = CASE WHEN $2 THEN {now} END WHERE id = $1");
+        query.bind(queue.0).bind(paused).run().await
+    }
+
+    /// Forgets a queue whose messages and marks are gone.
+    pub(crate) async fn remove_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
+        for table in ["routes", "partitions", "losses"] {
+            let delete = format!(
+                "DELETE FROM omnibox.{table} WHERE stream IN (SELECT id FROM omnibox.streams WHERE queue = $1)"
+            );
+            self.query(&delete).bind(queue.0).run().await?;
+        }
+        for table in ["streams", "holds", "gaps", "relays", "replicas"] {
+            self.query(&format!("DELETE FROM omnibox.{table} WHERE queue = $1")).bind(queue.0).run().await?;
+        }
+        self.query("DELETE FROM omnibox.chores WHERE name = $1").bind(queue.marks_chore()).run().await?;
+        self.query("DELETE FROM omnibox.queues WHERE id = $1").bind(queue.0).run().await
+    }
+}

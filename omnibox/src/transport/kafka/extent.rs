@@ -1,0 +1,53 @@
+//! Where a topic's partitions begin and end.
+
+use std::collections::HashMap;
+
+use rdkafka::{Offset, TopicPartitionList, consumer::Consumer as _, error::KafkaResult};
+
+use super::{
+    Kafka,
+    inspector::{DEADLINE, Inspector},
+};
+use crate::transport::Extent;
+
+/// None for a topic that is missing or forbidden.
+pub(super) fn partitions(
+    settings: &Kafka,
+    group: &str,
+    topic: &str,
+    since: Option<i64>,
+) -> KafkaResult<Vec<Extent>> {
+    let inspector = Inspector::new(settings, group, topic)?;
+    if inspector.partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    // The two ends are asked for as times that stand for them.
+    let at = |time| offsets(inspector.consumer.offsets_for_times(inspector.all_at(time)?, DEADLINE)?);
+    let (low, high) = (at(Offset::Beginning)?, at(Offset::End)?);
+    let first_since = since.map_or_else(|| Ok(low.clone()), |since| at(Offset::Offset(since.max(0))))?;
+    let committed =
+        offsets(inspector.consumer.committed_offsets(inspector.all_at(Offset::Invalid)?, DEADLINE)?)?;
+    let extent = |&number: &i32| {
+        let high = high.get(&number).copied().unwrap_or(0);
+        Extent {
+            number,
+            low: low.get(&number).copied().unwrap_or(0),
+            high,
+            first_since: first_since.get(&number).copied().unwrap_or(high),
+            committed: committed.get(&number).copied(),
+        }
+    };
+    Ok(inspector.partitions.iter().map(extent).collect())
+}
+
+/// Of the partitions that have one.
+fn offsets(answer: TopicPartitionList) -> KafkaResult<HashMap<i32, i64>> {
+    let mut offsets = HashMap::new();
+    for partition in answer.elements() {
+        partition.error()?;
+        if let Offset::Offset(offset) = partition.offset() {
+            offsets.insert(partition.partition(), offset);
+        }
+    }
+    Ok(offsets)
+}

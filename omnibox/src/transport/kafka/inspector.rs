@@ -1,0 +1,52 @@
+//! A client for questions about one topic. It joins no group and commits nothing.
+
+use std::time::Duration;
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer as _},
+    error::KafkaResult,
+};
+
+use super::{Kafka, security::Tokens};
+
+const TOKEN_POLL: Duration = Duration::from_millis(100);
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+
+pub(super) struct Inspector {
+    pub consumer: BaseConsumer<Tokens>,
+    /// Its name on the broker.
+    pub topic: String,
+    /// None if it is missing or forbidden.
+    pub partitions: Vec<i32>,
+}
+
+impl Inspector {
+    pub(super) fn new(settings: &Kafka, group: &str, topic: &str) -> KafkaResult<Self> {
+        let topic = settings.on_broker(topic).into_owned();
+        let mut config = settings.consumer(group);
+        config.set("enable.partition.eof", "true").set("enable.auto.commit", "false");
+        config.set("allow.auto.create.topics", "false").remove("group.instance.id");
+        let consumer: BaseConsumer<_> = config.create_with_context(settings.tokens.clone())?;
+        if settings.tokens.are_used() {
+            // The call for a first token is queued by now, and only a poll answers it.
+            consumer.poll(TOKEN_POLL).transpose()?;
+        }
+        let metadata = consumer.fetch_metadata(Some(&topic), DEADLINE)?;
+        let partitions = metadata
+            .topics()
+            .iter()
+            .filter(|topic| topic.error().is_none())
+            .flat_map(|topic| topic.partitions());
+        let partitions = partitions.map(|partition| partition.id()).collect();
+        Ok(Self { consumer, topic, partitions })
+    }
+
+    pub(super) fn all_at(&self, offset: Offset) -> KafkaResult<TopicPartitionList> {
+        let mut all = TopicPartitionList::new();
+        self.partitions
+            .iter()
+            .try_for_each(|&partition| all.add_partition_offset(&self.topic, partition, offset))?;
+        Ok(all)
+    }
+}
