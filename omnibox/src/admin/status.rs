@@ -83,6 +83,11 @@ impl Status {
         self.relays.iter().map(|relay| &relay.queue).chain(&self.groups)
     }
 
+    /// Whether this group reads the log itself, with no broker.
+    pub fn is_local(&self, group: &str) -> bool {
+        self.relays.iter().any(|relay| relay.queue.queue.name() == crate::relay::local_relay_of(group))
+    }
+
     /// How long before [`at`](Self::at) a time is.
     pub fn age_of(&self, time: DateTime<Utc>) -> std::time::Duration {
         (self.at - time).to_std().unwrap_or_default()

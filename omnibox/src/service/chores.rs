@@ -2,6 +2,8 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use futures_util::future::BoxFuture;
+
 use super::{run::Run, unit::Unit};
 use crate::{
     Error, Result,
@@ -46,7 +48,7 @@ impl Run {
             self.count("log", store.prune_log(retention.events + grace).await?);
             Ok(TABLES_EVERY.min(retention.events / 10))
         };
-        self.if_due(TABLES_CHORE, TABLES_EVERY, work).await;
+        self.if_due(TABLES_CHORE, TABLES_EVERY, Box::pin(work)).await;
     }
 
     async fn prune_marks(&self) {
@@ -57,12 +59,12 @@ impl Run {
                 self.count("marks", self.shared.store.prune_marks_of(group.queue, transport, age).await?);
                 Ok(MARKS_EVERY)
             };
-            self.if_due(&group.queue.marks_chore(), MARKS_EVERY, work).await;
+            self.if_due(&group.queue.marks_chore(), MARKS_EVERY, Box::pin(work)).await;
         }
     }
 
     /// `work` says when it is next due.
-    async fn if_due(&self, name: &str, first_after: Duration, work: impl Future<Output = Result<Duration>>) {
+    async fn if_due(&self, name: &str, first_after: Duration, work: BoxFuture<'_, Result<Duration>>) {
         let store = &self.shared.store;
         let renew = async {
             loop {
@@ -82,7 +84,7 @@ impl Run {
             }
             Ok::<_, Error>(())
         };
-        if let Some(Err(error)) = self.shared.stop.run_until_cancelled(done).await {
+        if let Some(Err(error)) = self.shared.stop.run_until_cancelled(Box::pin(done)).await {
             tracing::warn!(error = describe(&error), chore = name, "could not prune; will try again");
         }
     }

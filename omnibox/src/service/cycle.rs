@@ -66,10 +66,10 @@ impl Omnibox {
             let end = Instant::now() + self.bounds.limit.min(MAX_DELAY);
             complete = run.settle(self.bounds).await;
             if complete.is_ok() {
-                let _goes_on_next_time = tokio::time::timeout_at(end.into(), run.do_chores_once()).await;
+                let _goes_on_next_time = tokio::time::timeout_at(end.into(), Box::pin(run.do_chores_once())).await;
             }
         };
-        run.until(cycle).await?;
+        run.until(Box::pin(cycle)).await?;
         Ok(Cycle { complete: complete?, ..before.since(&self.stats) })
     }
 }

@@ -101,7 +101,7 @@ async fn a_type_that_is_published_first_is_kept_for_a_replay() {
 
     let _new = world.consume(Change::Type.new_binary(&world)).await;
     for message in world.stored().await {
-        world.admin.retry(message.id).await.unwrap();
+        world.retry(message.id).await;
     }
     eventually!(world.count("effects").await == 48);
     assert!(world.effects().await.values().all(|numbers| *numbers == [0, 2, 3, 5, 1, 4]));
@@ -144,7 +144,7 @@ async fn the_check_before_a_deploy_reports_what_would_fail_and_changes_nothing()
     assert_eq!(found.len(), 3, "{found:?}");
     for (message, obstacle) in found {
         let text = obstacle.to_string();
-        match (message.key().unwrap(), obstacle) {
+        match (message.record().key().unwrap(), obstacle) {
             (b"wrong", Obstacle::Undecodable(_)) => {
                 assert!(text.contains("number") && !text.contains("secret"), "{text}")
             }

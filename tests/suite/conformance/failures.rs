@@ -23,10 +23,10 @@ async fn a_dead_message_holds_its_key_until_it_is_retried() {
     let dead = world.stored().await.remove(0);
     assert_eq!((dead.attempts, dead.error.as_deref(), service.stats.failures()), (3, Some("broken"), 3));
     fault.mend();
-    assert!(world.admin.retry(dead.id).await.unwrap());
+    assert!(world.retry(dead.id).await);
     eventually!(world.count("effects").await == 8);
     assert_eq!(world.effects().await["a"], [1, 2, 3, 4]);
-    assert!(!world.admin.retry(dead.id).await.unwrap());
+    assert!(!world.retry(dead.id).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -37,7 +37,7 @@ async fn a_permanent_failure_is_dead_at_once_and_discarding_it_frees_the_key() {
         .consume(world.handlers(|step| if step.n == 1 { Err("never").permanent() } else { Ok(()) }))
         .await;
     eventually!(world.states().await == [Dead, Waiting]);
-    assert!(world.admin.discard(world.stored().await[0].id).await.unwrap());
+    assert!(world.discard(world.stored().await[0].id).await);
     world.produce([step("a", 1), step("a", 3)]).await;
     eventually!(world.count("effects").await == 2);
     assert_eq!((world.effects().await["a"].clone(), service.stats.failures()), (vec![2, 3], 1));
@@ -57,7 +57,7 @@ async fn a_handler_without_a_transaction_holds_its_key_too() {
     world.produce([step("a", 2)]).await;
     eventually!(world.states().await == [Dead, Waiting]);
     fault.mend();
-    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    world.retry(world.stored().await[0].id).await;
     assert_eq!([handled.recv().await, handled.recv().await], [Some(1), Some(2)]);
     eventually!(world.stored().await.is_empty());
 }
@@ -82,7 +82,7 @@ async fn panics_hangs_and_wild_errors_spend_attempts_and_stop_nothing() {
     eventually!(world.states().await == [Dead; 3] && world.count("effects").await > 0);
     assert_eq!(world.effects().await, keyed([step("fine", 1)]));
     for dead in world.stored().await {
-        let start = match dead.key().unwrap() {
+        let start = match dead.record().key().unwrap() {
             b"panic" => "the handler panicked: oh no",
             b"hang" => "the handler timed out after 1s",
             _ => "a\u{fffd}bxxx",
@@ -121,9 +121,9 @@ async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
             .await;
     eventually!(gate.reached() == 1);
     let id = world.stored().await[0].id;
-    world.admin.retry(id).await.unwrap();
+    world.retry(id).await;
     eventually!(world.count("omnibox.holds WHERE claim IS NOT NULL").await == 1);
-    world.admin.discard(id).await.unwrap();
+    world.discard(id).await;
     gate.open();
     eventually!(world.count("omnibox.holds").await == 0);
     service.stop().await;

@@ -48,11 +48,11 @@ async fn each_format_is_stored_raw_and_read_again_when_drained() {
     service.stop().await;
     let stored = world.stored().await;
     assert!(
-        stored.iter().map(|message| message.value()).eq(records().iter().map(|raw| raw.value.as_deref()))
+        stored.iter().map(|message| message.record().value()).eq(records().iter().map(|raw| raw.value.as_deref()))
     );
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
-    world.admin.retry(stored[0].id).await.unwrap();
+    world.retry(stored[0].id).await;
     eventually!(world.stored().await.is_empty());
     assert_eq!(world.effects().await["a"], Vec::from_iter(0..=10));
 }

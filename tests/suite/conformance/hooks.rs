@@ -47,7 +47,7 @@ async fn a_hook_supplies_everything_and_its_failures_stop_nothing() {
         (lines[3], Dead, "a version is a number"),
         (lines[6], Waiting, "version 2 of \"step\""),
     ] {
-        let found = stored.iter().find(|message| message.value() == Some(text.as_bytes())).unwrap();
+        let found = stored.iter().find(|message| message.record().value() == Some(text.as_bytes())).unwrap();
         assert!(found.state == state && found.error.as_ref().unwrap().contains(why), "{:?}", found.error);
     }
 }
@@ -68,7 +68,7 @@ async fn a_hook_applies_to_checks_and_to_every_message_that_is_drained() {
         "{found:?}"
     );
     let _service = consume(&world, group, true).await;
-    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    world.retry(world.stored().await[0].id).await;
     eventually!(world.count("effects").await == 2 && world.states().await == [Dead]);
 }
 
@@ -83,7 +83,7 @@ async fn a_keyless_message_is_not_stranded_when_a_new_hook_changes_its_id() {
     let handlers = world.handlers(|step| if step.attempt() < 3 { Err("again".into()) } else { Ok(()) });
     let _service =
         Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
-    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    world.retry(world.stored().await[0].id).await;
     eventually!(world.count("effects").await == 1 && world.count("omnibox.holds").await == 0);
 }
 
@@ -110,7 +110,7 @@ async fn a_keyless_message_with_a_hooked_id_can_be_retried() {
     let failing = consume(&world, world.settings().read_with(read_line), false).await;
     eventually!(world.states().await == [Dead]);
     failing.stop().await;
-    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    world.retry(world.stored().await[0].id).await;
     let _service = consume(&world, world.settings().read_with(read_line), true).await;
     eventually!(world.count("effects").await == 1);
 }

@@ -104,7 +104,7 @@ async fn a_cycle_runs_what_is_due_and_leaves_the_rest() {
     let cycle = service.run_once().await.unwrap();
     assert_eq!((cycle.handled, cycle.failures, cycle.complete), (0, 1, true));
     fault.mend();
-    world.admin.retry(world.stored().await[0].id).await.unwrap();
+    world.retry(world.stored().await[0].id).await;
     assert_eq!(service.run_once().await.unwrap().handled, 2);
 }
 

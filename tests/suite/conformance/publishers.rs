@@ -90,7 +90,7 @@ async fn each_kind_of_failure_has_its_outcome_and_holds_only_its_key() {
         expected.iter().all(|&(key, state, attempts)| {
             unsent
                 .iter()
-                .any(|it| (it.key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts))
+                .any(|it| (it.record().key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts))
         })
     });
     assert_eq!(Vec::from_iter(keyed(steps_in(&queue)).into_keys()), ["healthy"]);
@@ -208,7 +208,7 @@ async fn an_event_that_the_filter_panics_on_is_neither_sent_nor_lost() {
 
     fault.mend();
     for message in world.unsent().await {
-        world.admin.retry(message.id).await.unwrap();
+        world.retry(message.id).await;
     }
     eventually!(world.unsent().await.is_empty());
     assert_eq!(steps_in(&queue), [step("c", 4), step("a", 1), step("a", 3)]);

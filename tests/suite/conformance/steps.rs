@@ -136,5 +136,5 @@ async fn an_event_too_large_to_send_leaves_a_dead_letter_without_its_value() {
     let (_, letter) = world.broker.read("dead", |seen| !seen.is_empty()).remove(0);
     assert_eq!((letter.text("dead_value_omitted"), letter.text("event_type")), (Some("true"), Some("big")));
     eventually!(world.unsent().await[0].state == Dead);
-    assert_eq!(world.unsent().await[0].value().unwrap().len(), 5002);
+    assert_eq!(world.unsent().await[0].record().value().unwrap().len(), 5002);
 }

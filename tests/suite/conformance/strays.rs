@@ -28,11 +28,11 @@ async fn what_cannot_be_decoded_is_stored_byte_for_byte_with_its_reason() {
     assert_eq!(world.effects().await, keyed([step("fine", 1)]));
     let stored = world.stored().await;
     for (raw, reason) in records {
-        let found = stored.iter().find(|message| message.key() == raw.key.as_deref()).unwrap();
-        assert_eq!((found.state, found.value()), (Dead, raw.value.as_deref()));
+        let found = stored.iter().find(|message| message.record().key() == raw.key.as_deref()).unwrap();
+        assert_eq!((found.state, found.record().value()), (Dead, raw.value.as_deref()));
         assert!(
             found
-                .headers()
+                .record().headers()
                 .iter()
                 .eq(raw.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
         );
@@ -80,7 +80,7 @@ async fn an_unhandled_type_holds_nothing_and_can_be_replayed() {
         async { Ok(()) }
     });
     let _service = world.consume(handlers).await;
-    assert!(world.admin.retry(world.stored().await[0].id).await.unwrap());
+    assert!(world.retry(world.stored().await[0].id).await);
     eventually!(world.stored().await.is_empty());
     assert_eq!(*replayed.lock().unwrap(), [serde_json::json!({"key": "a", "n": 1})]);
 }

@@ -39,7 +39,7 @@ async fn what_cannot_be_handled_is_stored_and_holds_only_its_key(world: World, e
 
     fault.mend();
     let dead = world.stored().await.into_iter().find(|message| message.state == MessageState::Dead);
-    world.admin.retry(dead.unwrap().id).await.unwrap();
+    world.retry(dead.unwrap().id).await;
     eventually!(world.count("effects").await == 3);
     assert_eq!(world.effects().await["a"], [0, 1]);
 }

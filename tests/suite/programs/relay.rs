@@ -90,5 +90,5 @@ async fn its_options_take_effect_and_its_logs_hold_no_password() {
     }
     let log = relay.signal(Signal::TERM).await.success().stderr;
     assert!(log.contains("east-client") && !log.contains("hunter2") && !log.contains(&database.url));
-    assert!(admin.messages(Queue::Relay("east"), 0, 1).await.unwrap().is_empty());
+    assert!(admin.messages(Queue::relay("east"), 1).await.unwrap().is_empty());
 }

@@ -93,11 +93,20 @@ impl<DB: TestDriver> World<DB> {
     }
 
     pub(crate) async fn stored(&self) -> Vec<StoredMessage> {
-        self.admin.messages(Queue::Group(&self.group), 0, 10_000).await.unwrap()
+        self.admin.messages(Queue::group(&self.group), 10_000).await.unwrap()
     }
 
     pub(crate) async fn unsent(&self) -> Vec<StoredMessage> {
-        self.admin.messages(Queue::Relay("default"), 0, 10_000).await.unwrap()
+        self.admin.messages(Queue::relay("default"), 10_000).await.unwrap()
+    }
+
+    /// Whether there was such a message.
+    pub(crate) async fn retry(&self, id: i64) -> bool {
+        self.admin.retry(id).await.unwrap() == 1
+    }
+
+    pub(crate) async fn discard(&self, id: i64) -> bool {
+        self.admin.discard(id).await.unwrap() == 1
     }
 
     pub(crate) async fn retry(&self, id: i64) -> bool {
