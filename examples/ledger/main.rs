@@ -4,16 +4,18 @@
 //! DATABASE_URL=postgres://localhost/ledger KAFKA_BROKERS=localhost:9092 cargo run --example ledger
 //! ```
 //!
-//! Create both topics first, unless the broker does that itself. Run as many replicas as you like.
+//! Create both topics first, unless the broker does that itself. Run as many replicas as you like. With
+//! `LISTEN=127.0.0.1:9464` it serves `/livez`, `/readyz` and `/metrics`. It takes the `OMNIBOX_*` settings.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod entries;
 mod events;
 mod handlers;
+mod probes;
 
 use anyhow::Context as _;
-use omnibox::{Kafka, Omnibox};
+use omnibox::{Omnibox, Settings};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -21,12 +23,18 @@ async fn main() -> anyhow::Result<()> {
     let brokers = std::env::var("KAFKA_BROKERS").context("set KAFKA_BROKERS to a list of host:port")?;
     let pool = common::database(entries::CREATE_TABLE).await?;
 
-    let service = Omnibox::builder(pool, Kafka::new(brokers))
+    let settings = Settings::from_env()?;
+    let service = settings
+        .apply(Omnibox::builder(pool, settings.kafka_at(brokers)))
         .migrate()
         .relay()
-        .consume("ledger", handlers::handlers(), ())
+        .consume(settings.group("ledger"), handlers::handlers(), ())
         .build()
         .await?;
+
+    if let Ok(address) = std::env::var("LISTEN") {
+        probes::serve(&address, service.health()).await?;
+    }
 
     let (stats, stop) = (service.stats(), omnibox::shutdown_signal()?);
     tracing::info!("the ledger is open");

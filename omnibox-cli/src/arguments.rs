@@ -5,30 +5,22 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
-use crate::{
-    commands::{Import, Migrate, Relay},
-    database::DatabaseArguments,
-};
+use crate::{commands::Subcommand, database::DatabaseArguments};
 
-/// Sets up the tables of omnibox, and relays their events to Kafka.
+/// Looks into the tables of omnibox, clears what is stuck, and relays events to Kafka.
 #[derive(Parser)]
 #[command(name = "omnibox", version, after_help = crate::failure::EXIT_CODES)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub subcommand: Subcommand,
+    /// Answer in one line of JSON; errors and logs too
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+    /// Record changes under this name [default: USER@HOST]
+    #[arg(long = "as", global = true, value_name = "NAME", help_heading = "Output")]
+    pub actor: Option<String>,
     #[command(flatten)]
     pub database: DatabaseArguments,
-}
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Subcommand {
-    /// Create or upgrade the tables; safe from many processes at once
-    Migrate(Migrate),
-    /// Carry committed events to Kafka until SIGINT or SIGTERM
-    Relay(Relay),
-    /// Take over from another library
-    #[command(subcommand)]
-    Import(Import),
 }
 
 impl Arguments {

@@ -2,13 +2,13 @@
 
 use std::{io, time::Duration};
 
-use omnibox::{Database, Outbox, Settings};
+use omnibox::{Admin, Database, Outbox, Settings};
 use sqlx::{
-    ConnectOptions as _, Connection, Postgres, Sqlite, pool::PoolOptions, postgres::PgConnectOptions,
+    ConnectOptions as _, Connection, Pool, Postgres, Sqlite, pool::PoolOptions, postgres::PgConnectOptions,
     sqlite::SqliteConnectOptions,
 };
 
-use crate::{commands::Command, failure::Failure, logging};
+use crate::{failure::Failure, logging};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -24,51 +24,95 @@ pub(crate) struct DatabaseArguments {
     schema: Option<String>,
 }
 
+/// Whether to make sure of the database first.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Open {
+    /// For most commands a missing SQLite file means a mistyped path.
+    Existing,
+    OrCreate,
+    /// Only the URL's kind matters.
+    Never,
+}
+
+/// Work that is written once for both databases.
+pub(crate) trait WithPool {
+    type Output;
+
+    async fn with<DB: Database>(
+        self,
+        pool: Pool<DB>,
+        schema: &str,
+        settings: &Settings,
+    ) -> Result<Self::Output, Failure>;
+}
+
+struct MakeAdmin;
+
+impl WithPool for MakeAdmin {
+    type Output = Admin;
+
+    async fn with<DB: Database>(self, pool: Pool<DB>, schema: &str, _: &Settings) -> Result<Admin, Failure> {
+        Ok(Admin::in_schema(pool, schema)?)
+    }
+}
+
 impl DatabaseArguments {
-    pub(crate) async fn run<C: Command>(&self, command: C) -> Result<(), Failure> {
-        let settings = &Settings::from_env()?;
+    pub(crate) async fn admin(&self, settings: &Settings, open: Open) -> Result<Admin, Failure> {
+        self.run(settings, open, MakeAdmin).await
+    }
+
+    pub(crate) async fn run<W: WithPool>(
+        &self,
+        settings: &Settings,
+        open: Open,
+        work: W,
+    ) -> Result<W::Output, Failure> {
         // Checks the name before a file is created for it.
         Outbox::in_schema(self.schema(settings))?;
         let url = self.database_url.as_deref().unwrap_or_default();
         match url.split_once(':') {
             Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => {
                 let options = postgres_options(url)?;
-                self.run_on::<Postgres>(postgres_place(&options), options, command, settings).await
+                let pool = pool::<Postgres>(postgres_place(&options), options, open).await?;
+                work.with(pool, self.schema(settings), settings).await
             }
             Some(("sqlite", _)) => {
                 let mut options = sqlite_options(url)?;
-                if C::CREATES_FILE {
+                if open == Open::OrCreate {
                     options = options.create_if_missing(true);
                 }
                 let place = format!("the SQLite file {}", options.get_filename().display());
-                self.run_on::<Sqlite>(place, options, command, settings).await
+                work.with(pool::<Sqlite>(place, options, open).await?, self.schema(settings), settings).await
             }
             _ if url.is_empty() => Err(Failure::NoDatabase),
             _ => Err(Failure::url("it must begin with postgres://, postgresql:// or sqlite:")),
         }
     }
 
-    async fn run_on<DB: Database>(
-        &self,
-        place: String,
-        options: <DB::Connection as Connection>::Options,
-        command: impl Command,
-        settings: &Settings,
-    ) -> Result<(), Failure> {
+    /// The arguments that name the same schema again.
+    pub(crate) fn schema_flag(&self) -> impl Iterator<Item = &str> {
+        self.schema.iter().flat_map(|schema| ["--schema", schema])
+    }
+
+    pub(crate) fn schema<'a>(&'a self, settings: &'a Settings) -> &'a str {
+        self.schema.as_deref().unwrap_or(settings.schema())
+    }
+}
+
+async fn pool<DB: Database>(
+    place: String,
+    options: <DB::Connection as Connection>::Options,
+    open: Open,
+) -> Result<Pool<DB>, Failure> {
+    if open != Open::Never {
         // A pool would retry a refused connection until its timeout, and then report only that.
         let probe = async { options.connect().await?.close().await };
         tokio::time::timeout(CONNECT_DEADLINE, probe)
             .await
             .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
             .map_err(|cause| Failure::Unreachable { place, cause })?;
-        command
-            .run(PoolOptions::<DB>::new().connect_lazy_with(options), self.schema(settings), settings)
-            .await
     }
-
-    fn schema<'a>(&'a self, settings: &'a Settings) -> &'a str {
-        self.schema.as_deref().unwrap_or(settings.schema())
-    }
+    Ok(PoolOptions::<DB>::new().connect_lazy_with(options))
 }
 
 fn postgres_options(url: &str) -> Result<PgConnectOptions, Failure> {

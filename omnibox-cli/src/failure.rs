@@ -7,13 +7,18 @@ use std::{
     process::ExitCode,
 };
 
+use crate::text;
+
 pub(crate) const EXIT_CODES: &str = "\
 Exit codes:
   0  done, or stopped cleanly
   1  failed while running
   2  an argument or a setting is wrong
   3  the database cannot be reached, or refuses the login
-  4  the tables are missing or out of date";
+  4  the tables are missing or out of date
+  5  no such message, event, key, relay or group
+  6  refused as unsafe, or not confirmed; nothing was changed
+  7  the answer shows something that needs an operator";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -31,8 +36,21 @@ pub(crate) enum Failure {
         #[source]
         cause: sqlx::Error,
     },
-    #[error("cannot listen for signals")]
-    Signals(#[source] io::Error),
+    #[error("{0}")]
+    Usage(&'static str),
+    #[error("{0}")]
+    Io(&'static str, #[source] io::Error),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Unconfirmed(String),
+    /// Like the two after it, this only gives an answer its exit code.
+    #[error("")]
+    NeedsAttention,
+    #[error("")]
+    NothingKnown,
+    #[error("")]
+    NobodyReads,
     #[error(transparent)]
     Omnibox(#[from] omnibox::Error),
 }
@@ -42,17 +60,44 @@ impl Failure {
         Self::Url(why.into())
     }
 
-    pub(crate) fn report(self) -> ExitCode {
+    pub(crate) fn signals(error: io::Error) -> Self {
+        Self::Io("cannot listen for signals", error)
+    }
+
+    pub(crate) fn report(self, json: bool) -> ExitCode {
         let causes = successors(Some(&self as &dyn Error), |&error| error.source());
         let mut texts: Vec<_> = causes.map(ToString::to_string).collect();
         // sqlx's errors repeat their sources.
         texts.dedup_by(|cause, outer| outer.contains(cause.as_str()));
-        let _ = writeln!(io::stderr(), "error: {}", texts.join(": "));
-        ExitCode::from(match self {
-            Self::NoDatabase | Self::NoBrokers | Self::Url(_) | Self::Omnibox(omnibox::Error::Setup(_)) => 2,
+        let (message, code) = (texts.join(": "), self.code());
+        if json && !message.is_empty() {
+            let _ = writeln!(
+                io::stderr(),
+                "{}",
+                text::json(&serde_json::json!({"error": message, "code": code}))
+            );
+        } else if !message.is_empty() {
+            let _ = writeln!(
+                io::stderr(),
+                "error: {}",
+                message.lines().map(text::safe).collect::<Vec<_>>().join("\n")
+            );
+        }
+        ExitCode::from(code)
+    }
+
+    fn code(&self) -> u8 {
+        use omnibox::Error::{NotMigrated, Refused, Setup, Unknown};
+        match self {
+            // The work is done, so a closed pipe is no failure.
+            Self::NobodyReads => 0,
+            Self::NoDatabase | Self::NoBrokers | Self::Url(_) | Self::Usage(_) | Self::Omnibox(Setup(_)) => 2,
             Self::Unreachable { .. } => 3,
-            Self::Omnibox(omnibox::Error::NotMigrated { .. }) => 4,
-            Self::Signals(_) | Self::Omnibox(_) => 1,
-        })
+            Self::Omnibox(NotMigrated { .. }) => 4,
+            Self::NotFound(_) | Self::NothingKnown | Self::Omnibox(Unknown(_)) => 5,
+            Self::Unconfirmed(_) | Self::Omnibox(Refused(_)) => 6,
+            Self::NeedsAttention => 7,
+            Self::Io(..) | Self::Omnibox(_) => 1,
+        }
     }
 }

@@ -31,12 +31,16 @@ pub(crate) struct TopicArguments {
 impl KafkaArguments {
     /// The `OMNIBOX_KAFKA_*` variables, and these arguments over them.
     pub(crate) fn over(self, settings: &Settings) -> Result<Kafka, Failure> {
+        self.if_given(settings).ok_or(Failure::NoBrokers)
+    }
+
+    pub(crate) fn if_given(self, settings: &Settings) -> Option<Kafka> {
         let kafka = match self.kafka_brokers {
             Some(brokers) => settings.kafka_at(brokers),
-            None => settings.kafka().or(Err(Failure::NoBrokers))?,
+            None => settings.kafka().ok()?,
         };
         let kafka = self.topics.apply(kafka);
-        Ok(self.properties.into_iter().fold(kafka, |kafka, (property, value)| kafka.set(property, value)))
+        Some(self.properties.into_iter().fold(kafka, |kafka, (property, value)| kafka.set(property, value)))
     }
 }
 

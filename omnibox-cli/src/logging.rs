@@ -11,8 +11,8 @@ use tracing_subscriber::{
     },
 };
 
-pub(crate) fn start() {
-    builder().init();
+pub(crate) fn start(json: bool) {
+    if json { builder().with_ansi(false).json().init() } else { builder().init() }
 }
 
 /// Logs only the messages of `work`, for when their fields could hold a secret.

@@ -2,23 +2,23 @@
 
 mod arguments;
 mod commands;
+mod console;
 mod database;
 mod failure;
+mod filters;
 mod kafka;
 mod logging;
+mod probes;
+mod text;
 
 use std::process::ExitCode;
 
-use self::arguments::{Arguments, Subcommand};
+use self::{arguments::Arguments, console::Console};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { database, subcommand } = Arguments::read();
-    logging::start();
-    let result = match subcommand {
-        Subcommand::Migrate(migrate) => database.run(migrate).await,
-        Subcommand::Relay(relay) => database.run(relay).await,
-        Subcommand::Import(import) => database.run(import).await,
-    };
-    result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    let Arguments { subcommand, database, json, actor } = Arguments::read();
+    logging::start(json);
+    let run = async { subcommand.run(&Console::new(database, json, actor)?).await };
+    Box::pin(run).await.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
 }

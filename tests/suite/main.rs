@@ -10,4 +10,5 @@ mod moving_page;
 mod postgres;
 mod programs;
 mod support;
+mod traces;
 mod wiring;

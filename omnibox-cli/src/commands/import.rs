@@ -1,12 +1,9 @@
 //! `omnibox import`
 
-use std::io::{Write as _, stdout};
+use omnibox::OmniBoxInbox;
+use serde_json::json;
 
-use omnibox::{Admin, Database, OmniBoxInbox, Settings};
-use sqlx::Pool;
-
-use super::Command;
-use crate::{failure::Failure, kafka::TopicArguments};
+use crate::{console::Console, failure::Failure, kafka::TopicArguments};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Import {
@@ -26,26 +23,19 @@ pub(crate) enum Import {
     },
 }
 
-impl Command for Import {
-    async fn run<DB: Database>(
-        self,
-        pool: Pool<DB>,
-        schema: &str,
-        settings: &Settings,
-    ) -> Result<(), Failure> {
+impl Import {
+    pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let Self::OmniBox { group, consumer_group, table, topics } = self;
         let inbox = OmniBoxInbox::new(consumer_group.as_ref().unwrap_or(&group))
             .table(table)
-            .topics_as_in(topics.apply(settings.kafka_at("")));
-        let imported = Admin::in_schema(pool, schema)?.import_omni_box(&group, &inbox).await?;
-        // The work is committed, so a closed pipe is no failure.
-        let _ = writeln!(stdout(), "completed rows marked for group `{group}`: {}", imported.rows);
-        for topic in imported.topics {
-            let _ = writeln!(
-                stdout(),
-                "some are known by their offset in the topic that handlers call `{topic}`"
-            );
-        }
-        Ok(())
+            .topics_as_in(topics.apply(console.settings.kafka_at("")));
+        let imported = console.admin().await?.import_omni_box(&group, &inbox).await?;
+        console.answer(json!({"rows": imported.rows, "topics": imported.topics}), || {
+            let by_offset =
+                |topic| format!("some are known by their offset in the topic that handlers call `{topic}`");
+            [format!("completed rows marked for group `{group}`: {}", imported.rows)]
+                .into_iter()
+                .chain(imported.topics.iter().map(by_offset))
+        })
     }
 }

@@ -1,27 +1,53 @@
 //! `omnibox migrate`
 
-use std::io::{Write as _, stdout};
+use serde_json::json;
 
-use omnibox::{Admin, Database, Settings};
-use sqlx::Pool;
-
-use super::Command;
-use crate::failure::Failure;
+use crate::{console::Console, database::Open, failure::Failure, text};
 
 #[derive(clap::Args)]
-pub(crate) struct Migrate;
+pub(crate) struct Migrate {
+    /// Print the SQL that is pending, and run none of it
+    #[arg(long)]
+    print: bool,
+    /// Print what follows this many migrations, without connecting; 0 is all
+    #[arg(long, value_name = "COUNT", requires = "print")]
+    after: Option<usize>,
+    /// Make the log a partitioned table, with this many events in each partition [default: 10000000]
+    #[arg(long, value_name = "EVENTS", num_args = 0..=1, default_missing_value = "10000000",
+        value_parser = clap::value_parser!(u64).range(1000..=1_000_000_000_000), conflicts_with = "print")]
+    partition_log: Option<u64>,
+}
 
-impl Command for Migrate {
-    const CREATES_FILE: bool = true;
-
-    async fn run<DB: Database>(self, pool: Pool<DB>, schema: &str, _: &Settings) -> Result<(), Failure> {
-        let done = match Admin::in_schema(pool, schema)?.migrate().await? {
-            0 => "nothing to apply".into(),
-            1 => "applied 1 migration".into(),
-            count => format!("applied {count} migrations"),
+impl Migrate {
+    pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
+        let open = match (self.print, self.after) {
+            (false, _) => Open::OrCreate,
+            (true, None) => Open::Existing,
+            (true, Some(_)) => Open::Never,
         };
-        // The work is committed, so a closed pipe is no failure.
-        let _ = writeln!(stdout(), "{done}; schema `{schema}` is up to date");
-        Ok(())
+        let admin = console.equip(console.database.admin(&console.settings, open).await?);
+        if self.print {
+            let applied = match self.after {
+                Some(applied) => applied,
+                None => admin.applied_migrations().await?,
+            };
+            let sql = admin.migration_sql(applied);
+            return console.answer(json!({"sql": sql}), || sql.lines());
+        }
+        let (applied, schema) = (admin.migrate().await?, console.database.schema(&console.settings));
+        let partitioned = match self.partition_log {
+            Some(size) => Some(admin.partition_log(size).await?),
+            None => None,
+        };
+        console.answer(json!({"schema": schema, "applied": applied, "partitioned_now": partitioned}), || {
+            let done = if applied == 0 {
+                "nothing to apply".into()
+            } else {
+                format!("applied {}", text::count(applied as u64, "migration"))
+            };
+            let log = partitioned
+                .map(|now| format!("the log {} partitioned", if now { "is now" } else { "was already" }));
+            [format!("{done}; schema `{schema}` is up to date")].into_iter().chain(log)
+        })
     }
 }

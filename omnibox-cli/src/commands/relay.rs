@@ -1,22 +1,40 @@
 //! `omnibox relay`
 
+use std::net::SocketAddr;
+
 use omnibox::{Database, Omnibox, Settings};
 use sqlx::Pool;
 
-use super::Command;
-use crate::{failure::Failure, kafka::KafkaArguments};
+use crate::{
+    console::Console,
+    database::{Open, WithPool},
+    failure::Failure,
+    kafka::KafkaArguments,
+    probes,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Relay {
     /// Processes that use one name share one relay; each name sends every event
     #[arg(long, default_value = "default")]
     name: String,
+    /// Where /livez, /readyz and /metrics are served [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
     #[command(flatten)]
     kafka: KafkaArguments,
 }
 
-impl Command for Relay {
-    async fn run<DB: Database>(
+impl Relay {
+    pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
+        console.database.run(&console.settings, Open::Existing, self).await
+    }
+}
+
+impl WithPool for Relay {
+    type Output = ();
+
+    async fn with<DB: Database>(
         self,
         pool: Pool<DB>,
         schema: &str,
@@ -29,7 +47,8 @@ impl Command for Relay {
             .build()
             .await?;
         // Until here nothing is in flight, and a signal may end the process at once.
-        let stop = omnibox::shutdown_signal().map_err(Failure::Signals)?;
+        let stop = omnibox::shutdown_signal().map_err(Failure::signals)?;
+        probes::serve(self.listen, service.health()).await?;
         let stats = service.stats();
         tracing::info!(name = self.name, schema, "started; one process of this name leads at a time");
         service.run_until(stop).await?;

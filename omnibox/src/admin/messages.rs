@@ -42,6 +42,12 @@ impl Admin {
         self.change(&which, Change::Discard, &mut self.deed("discard", &which)).await
     }
 
+    /// The highest number of any stored message; 0 if there is none.
+    pub async fn newest_message(&self) -> Result<i64> {
+        self.store.ensure_migrated().await?;
+        transact!(self.store, Read, |tx| tx.newest_message().await?)
+    }
+
     /// What the broker dropped before the group had read it.
     pub async fn lost_ranges(&self, group: &str) -> Result<Vec<LostRange>> {
         let group = self.find(&Queue::group(group)).await?;
@@ -57,7 +63,7 @@ impl Admin {
     /// Messages that are stored after it has begun are left alone.
     pub(super) async fn change(&self, which: &Messages, change: Change, deed: &mut Deed) -> Result<u64> {
         let strands = which.strands(&self.queues_for(which).await?);
-        let (newest, mut total) = (transact!(self.store, Read, |tx| tx.newest_message().await?)?, 0);
+        let (newest, mut total) = (self.newest_message().await?, 0);
         let step = if self.dry_run { COUNTING_STEP } else { STEP };
         for (index, &strand) in strands.iter().enumerate() {
             let mut after = which.after;

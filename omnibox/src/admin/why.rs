@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::{Admin, control::feed_of, erase::logged_key};
 use crate::{
     Count, Events, LoggedEvent, MessageState, Queue, Result, StoredMessage,
+    dispatch::DOWNSTREAM,
     message::Lane,
     store::{QueueRow, Tx, transact},
 };
@@ -160,13 +161,14 @@ async fn hold(
 ) -> sqlx::Result<Option<Hold>> {
     let first = tx.lane_front(row.id, lane, 1).await?;
     let Some(message) = tx.load(&first).await?.pop() else { return Ok(None) };
+    let is_route = |needs: &str| {
+        matches!(row.queue, Queue::Group(_)) && !needs.is_empty() && !needs.starts_with(DOWNSTREAM)
+    };
     let wait = match (tx.hold(row.id, lane).await?, stopped) {
         _ if message.state != MessageState::Waiting => Wait::Operator,
         (_, Some(stopped)) => stopped,
         (Some((_, true, _)), _) => Wait::Running,
-        (Some((_, _, needs)), _) if !needs.is_empty() && matches!(row.queue, Queue::Group(_)) => {
-            Wait::Handler
-        }
+        (Some((_, _, needs)), _) if is_route(&needs) => Wait::Handler,
         (Some((Some(due), ..)), _) => Wait::Retry(due),
         _ => Wait::Operator,
     };

@@ -24,7 +24,9 @@ impl Dispatcher {
         let Job::Arrived(first) = job else { return None };
         let lane = first.message.lane;
         let alike = |other: &Queued| match (self.plan_arrival(other), rules) {
-            (Plan::Batch(others), Some(rules)) => others.route == rules.route && other.message.quiet == first.message.quiet,
+            (Plan::Batch(others), Some(rules)) => {
+                others.route == rules.route && other.message.quiet == first.message.quiet
+            }
             (Plan::Land, None) => true,
             (Plan::Call(_) | Plan::Batch(_), None) => other.message.lane == lane,
             _ => false,

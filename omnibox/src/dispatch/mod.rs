@@ -25,6 +25,7 @@ use std::{
 use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, Receipt};
 use parking_lot::Mutex;
+pub(crate) use plan::DOWNSTREAM;
 pub use retry::Retry;
 pub(crate) use retry::{Patience, describe};
 pub(crate) use stepwise::Watcher;

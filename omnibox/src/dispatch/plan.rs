@@ -16,7 +16,7 @@ use crate::{
 /// A message is dead once the process has ended this often with nothing else running.
 const MAX_SOLO_RUNS: i32 = 2;
 
-pub(super) const DOWNSTREAM: char = '!';
+pub(crate) const DOWNSTREAM: char = '!';
 
 pub(super) enum Plan {
     Call(Rules),

@@ -66,7 +66,8 @@ impl Omnibox {
             let end = Instant::now() + self.bounds.limit.min(MAX_DELAY);
             complete = run.settle(self.bounds).await;
             if complete.is_ok() {
-                let _goes_on_next_time = tokio::time::timeout_at(end.into(), Box::pin(run.do_chores_once())).await;
+                let _goes_on_next_time =
+                    tokio::time::timeout_at(end.into(), Box::pin(run.do_chores_once())).await;
             }
         };
         run.until(Box::pin(cycle)).await?;

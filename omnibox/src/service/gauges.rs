@@ -30,9 +30,9 @@ impl Run {
             match admin.status().await {
                 Ok(status) => {
                     let before = std::mem::replace(&mut known, self.export(&status));
-                    // The facade cannot remove the gauges of a queue that has been retired.
+                    // The facade cannot remove the gauges of a queue that has been retired. No alert fires on this.
                     let retired = before.iter().filter(|(queue, _)| !known.contains_key(*queue));
-                    retired.flat_map(|(_, gauges)| gauges).for_each(|gauge| gauge.set(0));
+                    retired.flat_map(|(_, gauges)| gauges).for_each(|gauge| gauge.set(f64::NAN));
                     warn_of_stalls(&status, every);
                 }
                 Err(error) => tracing::warn!(error = describe(&error), "could not measure the backlog"),

@@ -60,7 +60,9 @@ impl Run {
             tasks.spawn(async move { run.units[index].0.supervise(&run, &run.units[index].1).await });
         }
         let run = self.clone();
-        upkeep.spawn(async move { tokio::join!(run.call_the_roll(), Box::pin(run.do_chores()), Box::pin(run.measure())).0 });
+        upkeep.spawn(async move {
+            tokio::join!(run.call_the_roll(), Box::pin(run.do_chores()), Box::pin(run.measure())).0
+        });
 
         let ended = tokio::select! {
             _signal = shutdown => {

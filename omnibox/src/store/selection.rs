@@ -27,6 +27,7 @@ pub struct Messages {
     since: Option<DateTime<Utc>>,
     until: Option<DateTime<Utc>>,
     pub(crate) after: i64,
+    pub(crate) up_to: Option<i64>,
     /// Leaves out those that only wait their turn.
     pub(crate) only_tried: bool,
     /// Leaves out tombstones.
@@ -96,6 +97,12 @@ impl Messages {
     /// Those with a number above this one, for the next page.
     pub fn after(self, id: i64) -> Self {
         Self { after: id, ..self }
+    }
+
+    /// Those with this number or a lower one. With [`Admin::newest_message`](crate::Admin::newest_message), that keeps a
+    /// change to what its dry run has counted.
+    pub fn up_to(self, id: i64) -> Self {
+        Self { up_to: Some(id), ..self }
     }
 
     pub(crate) fn lane(&self) -> Option<Lane> {
@@ -211,7 +218,7 @@ impl Tx<'_> {
         };
         let mut found = query
             .bind(ids.0)
-            .bind(ids.1)
+            .bind(ids.1.min(wanted.up_to.unwrap_or(i64::MAX)))
             .bind(as_limit(limit))
             .bind(wanted.admitted().collect::<Vec<_>>().join(" "))
             .bind(wanted.topic.as_deref())

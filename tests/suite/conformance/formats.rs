@@ -48,7 +48,10 @@ async fn each_format_is_stored_raw_and_read_again_when_drained() {
     service.stop().await;
     let stored = world.stored().await;
     assert!(
-        stored.iter().map(|message| message.record().value()).eq(records().iter().map(|raw| raw.value.as_deref()))
+        stored
+            .iter()
+            .map(|message| message.record().value())
+            .eq(records().iter().map(|raw| raw.value.as_deref()))
     );
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;

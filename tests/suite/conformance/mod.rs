@@ -11,6 +11,7 @@ macro_rules! suite {
             mod atomic;
             mod batches;
             mod capture;
+            mod control;
             mod delays;
             mod deploys;
             mod effects;
@@ -22,16 +23,19 @@ macro_rules! suite {
             mod local;
             mod metadata;
             mod moving;
+            mod operating;
             mod order;
             mod outages;
             mod policies;
             mod pruning;
             mod publishers;
+            mod rewinding;
             mod setup;
             mod shutdown;
             mod steps;
             mod strays;
             mod transports;
+            mod upkeep;
         }
     };
 }

@@ -88,9 +88,9 @@ async fn each_kind_of_failure_has_its_outcome_and_holds_only_its_key() {
         world.publish([&step("healthy", 0)]).await;
         let unsent = world.unsent().await;
         expected.iter().all(|&(key, state, attempts)| {
-            unsent
-                .iter()
-                .any(|it| (it.record().key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts))
+            unsent.iter().any(|it| {
+                (it.record().key(), it.state, it.attempts) == (Some(key.as_bytes()), state, attempts)
+            })
         })
     });
     assert_eq!(Vec::from_iter(keyed(steps_in(&queue)).into_keys()), ["healthy"]);

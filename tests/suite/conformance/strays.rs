@@ -32,7 +32,8 @@ async fn what_cannot_be_decoded_is_stored_byte_for_byte_with_its_reason() {
         assert_eq!((found.state, found.record().value()), (Dead, raw.value.as_deref()));
         assert!(
             found
-                .record().headers()
+                .record()
+                .headers()
                 .iter()
                 .eq(raw.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
         );

@@ -55,7 +55,7 @@ async fn a_header_whose_name_is_not_text_is_handled_and_kept() {
         world.consume(world.handlers(|step| if step.n == 0 { Ok(()) } else { Err("no".into()) })).await;
     eventually!(world.stored().await.len() == 1);
     assert_eq!(world.effects().await["a"], [0]);
-    assert!(world.stored().await[0].headers().iter().any(|(name, _)| name == b"\xff\xfe"));
+    assert!(world.stored().await[0].record().headers().iter().any(|(name, _)| name == b"\xff\xfe"));
 }
 
 /// Its records cannot be stored, so going past it would lose them, and run their successors.

@@ -76,7 +76,7 @@ async fn each_ends_dead(scripts: &[(&str, u32, &str)], in_batches: bool) {
         );
         let (dead, effects) = (dead().await, world.effects().await);
         for (script, attempts, reason) in scripts {
-            let found = dead.iter().find(|each| each.key() == Some(script.as_bytes())).unwrap();
+            let found = dead.iter().find(|each| each.record().key() == Some(script.as_bytes())).unwrap();
             let error = found.error.as_ref().unwrap();
             assert!(error.contains(reason) && error.len() < 5000, "{script}: {error}");
             assert_eq!((found.attempts, &effects[*script][..]), (*attempts, &[0][..]), "{script}");

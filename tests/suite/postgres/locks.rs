@@ -41,7 +41,8 @@ async fn a_transaction_that_cannot_commit_is_a_failure() {
     eventually!(world.states().await == [Dead, Dead] && service.stats.handled() == 1);
     assert_eq!(world.effects().await["careless"], [3]);
     for dead in world.stored().await {
-        let cause = if dead.record().key() == Some(b"SELECT 1 / 0") { "returned Ok after" } else { "late_n_key" };
+        let cause =
+            if dead.record().key() == Some(b"SELECT 1 / 0") { "returned Ok after" } else { "late_n_key" };
         assert!(dead.error.as_ref().unwrap().contains(cause), "{:?}", dead.error);
     }
 }

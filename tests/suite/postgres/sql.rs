@@ -1,7 +1,7 @@
 //! Publishing from SQL, and running without the right to change tables.
 
 use omnibox::{Admin, Draft, Outbox};
-use sqlx::{Postgres, pool::PoolOptions};
+
 use uuid::Uuid;
 
 use super::World;
@@ -85,18 +85,7 @@ async fn sql_and_rust_draw_the_same_limits() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_service_needs_no_right_to_change_tables() {
     let world = World::new().await;
-    // A role that every cluster has, and that has no rights of its own here.
-    world
-        .execute(
-            "GRANT USAGE ON SCHEMA omnibox TO pg_signal_backend;
-             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA omnibox, public TO pg_signal_backend;
-             GRANT USAGE, SELECT ON ALL SEQUENCES IN SCHEMA omnibox, public TO pg_signal_backend",
-        )
-        .await;
-    let options = PoolOptions::new().after_connect(|connection, _| {
-        Box::pin(Postgres::execute(connection, "SET ROLE pg_signal_backend".into()))
-    });
-    let pool = Postgres::pool(&world.database.url, options);
+    let pool = world.service_pool().await;
     assert_eq!(Admin::new(pool.clone()).migrate().await.unwrap(), 0);
 
     let mut tx = pool.begin().await.unwrap();

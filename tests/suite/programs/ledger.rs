@@ -19,9 +19,9 @@ use crate::support::{Broker, PATIENCE, Raw, Seen, TestDatabase, TestDriver as _,
 /// The ledger's topics and group have fixed names, so on a shared broker its tests take turns.
 static SHARED_BROKER: Mutex<()> = Mutex::const_new(());
 
-struct Ledger {
-    database: TestDatabase<Postgres>,
-    broker: Broker,
+pub(super) struct Ledger {
+    pub database: TestDatabase<Postgres>,
+    pub broker: Broker,
     /// Goes before each account and id, since a shared broker still holds the records of earlier tests.
     run: String,
     turn: Option<MutexGuard<'static, ()>>,
@@ -39,7 +39,7 @@ fn books(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> B
 }
 
 impl Ledger {
-    async fn on(mut broker: Broker) -> Self {
+    pub(super) async fn on(mut broker: Broker) -> Self {
         let run = std::mem::take(&mut broker.prefix);
         let turn = if run.is_empty() { None } else { Some(SHARED_BROKER.lock().await) };
         let client: BaseConsumer =
@@ -53,10 +53,15 @@ impl Ledger {
         Self { database: TestDatabase::new().await, broker, run, turn }
     }
 
-    /// Starts replicas at the same moment.
-    async fn start<const N: usize>(&self) -> [Process; N] {
+    pub(super) fn command(&self) -> std::process::Command {
         let mut command = program("examples/ledger");
         command.env("DATABASE_URL", &self.database.url).env("KAFKA_BROKERS", &self.broker.servers);
+        command
+    }
+
+    /// Starts replicas at the same moment.
+    async fn start<const N: usize>(&self) -> [Process; N] {
+        let mut command = self.command();
         let mut replicas = [(); N].map(|()| Process::start(&mut command));
         for replica in &mut replicas {
             replica.logs("the ledger is open").await;
@@ -64,7 +69,7 @@ impl Ledger {
         replicas
     }
 
-    fn payment(&self, account: &str, version: &str, mut fields: Value) -> Raw {
+    pub(super) fn payment(&self, account: &str, version: &str, mut fields: Value) -> Raw {
         let account = format!("{}{account}", self.run);
         fields["account"] = json!(account);
         Raw { key: Some(account.into()), ..Raw::default() }
@@ -74,12 +79,12 @@ impl Ledger {
             .header("schema_version", version)
     }
 
-    fn euros(&self, account: &str, amount: i64) -> Raw {
+    pub(super) fn euros(&self, account: &str, amount: i64) -> Raw {
         self.payment(account, "2", json!({ "amount": amount, "currency": "EUR" }))
     }
 
     /// The table's rows, in the shape of the events that announce them.
-    async fn entries(&self) -> Vec<Value> {
+    pub(super) async fn entries(&self) -> Vec<Value> {
         let select =
             sqlx::query_as("SELECT id, account, amount, currency FROM public.ledger_entries ORDER BY id");
         let rows: Vec<(i64, String, i64, String)> = select.fetch_all(&self.database.pool).await.unwrap();

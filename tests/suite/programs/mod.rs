@@ -2,13 +2,16 @@
 
 mod errors;
 mod group;
+mod http;
 mod ledger;
 mod ledger_handlers;
 mod migrate;
+mod operator;
 mod payment_api;
 pub(crate) mod process;
 mod publisher;
 mod quickstart;
 mod relay;
+mod runbook;
 mod saga;
 mod shop;

@@ -1,38 +1,29 @@
 //! `cargo run --example shop`, through its HTTP routes.
 
-use axum::{
-    body::{Body, to_bytes},
-    http::Request,
-};
 use futures_util::future::join_all;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::Postgres;
 
-use super::process::{Process, program};
+use super::{
+    http::Server,
+    process::{Process, program},
+};
 use crate::support::{TestDatabase, TestDriver as _, eventually};
 
-struct Shop(String);
+struct Shop(Server);
 
 impl Shop {
     async fn start(database: &TestDatabase<Postgres>) -> (Self, Process) {
         let mut command = program("examples/shop");
         let mut process =
             Process::start(command.env("DATABASE_URL", &database.url).env("LISTEN", "127.0.0.1:0"));
-        process.logs("listening on ").await;
-        let log = process.log();
-        let address = log.split_once("listening on ").unwrap().1.lines().next().unwrap();
-        (Self(format!("http://{address}")), process)
+        (Self(Server::of(&mut process, "listening on ").await), process)
     }
 
     async fn call(&self, method: &str, path: &str, body: String) -> (u16, Value) {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.0));
-        let request = request.header("content-type", "application/json").body(body).unwrap();
-        let response = Client::builder(TokioExecutor::new()).build_http().request(request).await.unwrap();
-        let status = response.status().as_u16();
-        let body = to_bytes(Body::new(response.into_body()), 1 << 16).await.unwrap();
-        (status, serde_json::from_slice(&body).unwrap_or_default())
+        let (status, body) = self.0.call(method, path, body).await;
+        (status, serde_json::from_str(&body).unwrap_or_default())
     }
 
     async fn order(&self, customer: i64, cents: i64) -> u16 {

@@ -109,14 +109,6 @@ impl<DB: TestDriver> World<DB> {
         self.admin.discard(id).await.unwrap() == 1
     }
 
-    pub(crate) async fn retry(&self, id: i64) -> bool {
-        self.admin.retry(id).await.unwrap()
-    }
-
-    pub(crate) async fn discard(&self, id: i64) -> bool {
-        self.admin.discard(id).await.unwrap()
-    }
-
     pub(crate) async fn states(&self) -> Vec<MessageState> {
         self.stored().await.iter().map(|message| message.state).collect()
     }
@@ -168,6 +160,7 @@ impl<DB: TestDriver> World<DB> {
 /// A service in the background. Dropping it is a crash.
 pub(crate) struct Running {
     pub stats: Stats,
+    pub health: omnibox::Health,
     stop: Option<oneshot::Sender<oneshot::Sender<()>>>,
     task: JoinHandle<omnibox::Result<()>>,
 }
@@ -175,7 +168,12 @@ pub(crate) struct Running {
 impl Running {
     pub(crate) async fn start<DB: TestDriver>(builder: Builder<DB>) -> Self {
         let (service, (stop, stopped)) = (builder.build().await.unwrap(), oneshot::channel());
-        Self { stats: service.stats(), stop: Some(stop), task: tokio::spawn(service.run_until(stopped)) }
+        Self {
+            stats: service.stats(),
+            health: service.health(),
+            stop: Some(stop),
+            task: tokio::spawn(service.run_until(stopped)),
+        }
     }
 
     /// Returns once the service has taken the signal.

@@ -1,0 +1,75 @@
+//! `omnibox retry` and `omnibox discard`
+
+use omnibox::Admin;
+use serde_json::json;
+
+use crate::{
+    console::{Caution, Console},
+    failure::Failure,
+    filters::{MessageFilter, State},
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "A filter without --state takes only dead messages.")]
+pub(crate) struct Clear {
+    /// Messages, as `list` and `why` number them
+    #[arg(required_unless_present = "filter")]
+    numbers: Vec<i64>,
+    #[command(flatten)]
+    caution: Caution,
+    #[command(flatten)]
+    filter: MessageFilter,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Change {
+    Retry,
+    Discard,
+}
+
+impl Clear {
+    pub(crate) async fn run(mut self, change: Change, console: &Console) -> Result<(), Failure> {
+        // Those that wait behind a dead one are healthy.
+        if self.numbers.is_empty() && self.filter.state.is_empty() {
+            self.filter.state.push(State::Dead);
+        }
+        let (mut which, admin) = (self.filter.messages()?, console.admin().await?);
+        if !self.numbers.is_empty() {
+            which = which.ids(self.numbers);
+        }
+        // What comes while the operator reads the question is not agreed to.
+        which = which.up_to(admin.newest_message().await?);
+        let apply = async |admin: &Admin| match change {
+            Change::Retry => admin.retry(which.clone()).await,
+            Change::Discard => admin.discard(which.clone()).await,
+        };
+
+        let (dry_run, mut count) = (self.caution.dry_run, 1);
+        if dry_run || change == Change::Discard {
+            count = apply(&admin.dry_run()).await?;
+        }
+        if !dry_run && count > 0 {
+            if change == Change::Discard {
+                console.confirm(
+                    &self.caution,
+                    &format!("delete {} for good ({which})", text::count(count, "message")),
+                )?;
+            }
+            count = apply(&admin).await?;
+        }
+        if count == 0 {
+            let hint = if change == Change::Retry { ", but for any that only waits its turn" } else { "" };
+            return Err(Failure::NotFound(format!("no such message is stored{hint} ({which})")));
+        }
+        let done = match (change, dry_run) {
+            (Change::Retry, true) => "would retry",
+            (Change::Retry, false) => "will retry",
+            (Change::Discard, true) => "would discard",
+            (Change::Discard, false) => "discarded",
+        };
+        console.answer(json!({"messages": count, "dry_run": dry_run}), || {
+            [format!("{done} {}", text::count(count, "message"))]
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! `omnibox erase`
+
+use omnibox::Erased;
+use serde_json::json;
+
+use crate::{
+    console::{Caution, Console},
+    failure::Failure,
+    filters::KeyArguments,
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Events and messages that have not been sent or handled never will be. Marks and tombstones stay."
+)]
+pub(crate) struct Erase {
+    #[command(flatten)]
+    key: KeyArguments,
+    #[command(flatten)]
+    caution: Caution,
+}
+
+impl Erase {
+    pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
+        let (topic, key, admin, dry_run) =
+            (&self.key.topic, self.key.key()?, console.admin().await?, self.caution.dry_run);
+        let what = |Erased { events, delayed_events, stored_messages, .. }: &Erased| {
+            let [events, delayed, stored] = [
+                (events, "logged event"),
+                (delayed_events, "delayed event"),
+                (stored_messages, "stored message"),
+            ]
+            .map(|(count, noun)| text::count(*count, noun));
+            format!("{events}, {delayed} and {stored}")
+        };
+        let mut erased = None;
+        if dry_run || !self.caution.yes {
+            let found = admin.dry_run().erase(topic, &key).await?;
+            if !dry_run {
+                console.confirm(
+                    &self.caution,
+                    &format!("delete {} of this key for good, sent or not", what(&found)),
+                )?;
+            }
+            erased = dry_run.then_some(found);
+        }
+        let erased = match erased {
+            Some(found) => found,
+            None => admin.erase(topic, &key).await?,
+        };
+        let mut json = json!(erased);
+        json["dry_run"] = dry_run.into();
+        console.answer(json, || {
+            let head = [
+                format!("{} {}", if dry_run { "would erase" } else { "erased" }, what(&erased)),
+                "Copies may remain in:".into(),
+            ];
+            head.into_iter().chain(erased.out_of_reach.iter().map(|place| format!("  - {place}")))
+        })
+    }
+}
