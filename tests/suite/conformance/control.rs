@@ -19,7 +19,7 @@ async fn a_pause_finishes_work_in_flight_and_lasts_through_a_restart() {
     let (world, gate) = (World::new().await, Gate::default());
     let (relay, group) = (Queue::relay("default"), Queue::group(&world.group));
     let start =
-        || Running::start(world.builder().relay().consume(world.settings(), gate.handlers(|_| true), ()));
+        || Running::start(world.builder().relay().consume(world.settings(), gate.plain(|| Ok(())), ()));
     let first = start().await;
     world.write([step("a", 1)]).await;
     eventually!(gate.reached() == 1);
@@ -27,7 +27,7 @@ async fn a_pause_finishes_work_in_flight_and_lasts_through_a_restart() {
     assert_eq!(world.admin.until_stopped(&group, Duration::ZERO).await.unwrap().len(), 1);
     gate.open();
     world.pause(&group).await;
-    assert_eq!(world.count("effects").await, 1);
+    assert_eq!(first.stats.handled(), 1);
 
     world.write([step("a", 2)]).await;
     eventually!(first.stats.relayed() == 2);
@@ -40,7 +40,8 @@ async fn a_pause_finishes_work_in_flight_and_lasts_through_a_restart() {
     eventually!(second.stats.handled() == 1);
     assert_eq!((second.stats.relayed(), world.admin.status().await.unwrap().relays[0].backlog.value), (0, 1));
     world.admin.resume(&relay).await.unwrap();
-    world.check().await;
+    eventually!(second.stats.handled() == 2);
+    assert_eq!(gate.reached(), 3);
     let actions: Vec<_> =
         world.admin.actions(9).await.unwrap().into_iter().map(|action| action.action).collect();
     assert_eq!(actions, ["resume", "resume", "pause", "pause"]);

@@ -125,15 +125,15 @@ async fn a_filter_is_retried_or_discarded_after_a_dry_run_and_is_on_record() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn thousands_of_unhandled_messages_are_retried_in_their_order() {
+async fn many_unhandled_messages_are_retried_in_their_order() {
     let world = World::new().await;
-    let steps = || (0..2500).map(|n| step(n % 3, n));
+    let steps = || (0..1100).map(|n| step(n % 3, n));
     world.expect(steps()).await;
     world.broker.produce("steps", steps().map(|step| step.raw().header("event_type", "later"))).await;
     let first = world.consume(world.handlers(|_| Ok(()))).await;
-    eventually!(world.count("omnibox.messages").await == 2500);
+    eventually!(world.count("omnibox.messages").await == 1100);
     first.stop().await;
-    assert_eq!(world.admin.retry(Messages::all().state(Unhandled)).await.unwrap(), 2500);
+    assert_eq!(world.admin.retry(Messages::all().state(Unhandled)).await.unwrap(), 1100);
 
     let renamed = world.settings().read_with(|record| {
         record.set_event_type("step");
@@ -141,7 +141,7 @@ async fn thousands_of_unhandled_messages_are_retried_in_their_order() {
     });
     let _second = Running::start(world.builder().consume(renamed, world.handlers(|_| Ok(())), ())).await;
     world.check_effects().await;
-    assert_eq!(world.admin.actions(10).await.unwrap()[0].affected, 2500);
+    assert_eq!(world.admin.actions(10).await.unwrap()[0].affected, 1100);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -115,8 +115,8 @@ async fn careless_records(land_first: bool) {
     assert_eq!((found.len(), service.stats.skipped()), (stored.len(), 1));
     for (raw, (_, state, reason)) in stored.into_iter().zip(STORED) {
         let sent = record_of(raw);
-        let found = found.iter().find(|message| message.record().key() == sent.record().key()).unwrap();
-        assert!(found.record().value() == sent.record().value() && found.record().headers() == sent.record().headers(), "{reason}");
+        let found = found.iter().find(|message| message.record().key() == sent.key()).unwrap();
+        assert!(found.record().value() == sent.value() && found.record().headers() == sent.headers(), "{reason}");
         let error = found.error.as_ref().unwrap();
         assert!(found.state == *state && error.contains(reason) && error.len() < 5000, "{found:?}: {error}");
     }

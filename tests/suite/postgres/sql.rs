@@ -5,7 +5,7 @@ use omnibox::{Admin, Draft, Outbox};
 use uuid::Uuid;
 
 use super::World;
-use crate::support::{Running, TestDriver, eventually, step};
+use crate::support::{Running, eventually, step};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_trigger_publishes_with_named_arguments() {
