@@ -172,9 +172,6 @@ async fn a_consumer_that_was_paused_goes_on_after_a_rebalance() {
     world.renewals(4).await;
     gate.open();
     eventually!(world.count("omnibox.marks").await == 450);
-    assert_eq!(
-        first.stats.handled() + second.stats.handled(),
-        450,
-        "running handlers finished before the handover"
-    );
+    eventually!(first.stats.handled() + second.stats.handled() == 450);
+    assert_eq!(gate.reached(), 450, "running handlers finished before the handover");
 }
