@@ -25,6 +25,8 @@ mod admin;
 mod dispatch;
 #[cfg(feature = "runtime")]
 mod export;
+#[cfg(all(feature = "runtime", any(test, fuzzing)))]
+pub mod fuzzing;
 #[cfg(feature = "runtime")]
 mod handler;
 #[cfg(feature = "runtime")]

@@ -18,6 +18,8 @@ mod shape;
 #[cfg(feature = "runtime")]
 pub(crate) use self::decode::decode_json;
 pub(crate) use self::encode::encode_json;
+#[cfg(all(feature = "runtime", any(test, fuzzing)))]
+pub(crate) use self::lock::fuzzing::check_lock_file;
 pub use self::{
     catalog::Schemas,
     decode_error::DecodeError,

@@ -53,7 +53,7 @@ pub(super) fn read(path: &path::Path) -> Result<Lock, SchemaError> {
     parse(&text).map_err(|(line, reason)| SchemaError::Malformed { path: path.into(), line, reason })
 }
 
-fn parse(text: &str) -> Result<Lock, (usize, String)> {
+pub(super) fn parse(text: &str) -> Result<Lock, (usize, String)> {
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     let lines: Vec<_> = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
     let is_marker =

@@ -2,6 +2,8 @@
 
 mod entry;
 mod file;
+#[cfg(all(feature = "runtime", any(test, fuzzing)))]
+pub(super) mod fuzzing;
 mod samples;
 
 use std::{

@@ -135,8 +135,10 @@ impl fmt::Display for Form {
                     .iter()
                     .filter(|(known, _)| known == kind)
                     .try_for_each(|(_, name)| f.write_str(name))?;
-                let rules: Vec<_> =
-                    rules.iter().map(|(keyword, json)| format!("{keyword:?}:{json}")).collect();
+                let rules: Vec<_> = rules
+                    .iter()
+                    .map(|(keyword, json)| format!("{}:{json}", canonical(&keyword.as_str().into())))
+                    .collect();
                 if rules.is_empty() { Ok(()) } else { write!(f, " {{{}}}", rules.join(",")) }
             }
         }
