@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Dispatcher, Patience, describe, job::Stored};
+use super::{Dispatcher, Patience, describe, job::Stored, lanes::Held};
 use crate::{
     Result,
     observe::Duty,
@@ -18,6 +18,9 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 const BUSY_POLL: Duration = Duration::from_millis(2);
 /// How far apart the stored messages of handlers that are out are tried, however many are due.
 const OUTAGE_POLL: Duration = Duration::from_millis(50);
+/// The most lanes that are claimed beyond one for each worker, and how soon they are looked at again.
+const MOST_AHEAD: usize = 256;
+const AHEAD_POLL: Duration = Duration::from_millis(50);
 
 impl Dispatcher {
     pub(super) async fn claim_due(&self) -> Infallible {
@@ -45,44 +48,57 @@ impl Dispatcher {
 
     /// Returns how long there is no need to look again.
     pub(super) async fn claim_once(&self) -> Result<Duration> {
-        let Self { context, queue, .. } = self;
-        let room = || self.policy.concurrency.saturating_sub(self.claims.lock().len());
-        if room() == 0 {
-            return Ok(IDLE_POLL);
+        self.move_lanes_on().await?;
+        let (concurrency, quick) = (self.policy.concurrency, std::mem::take(&mut self.lanes.lock().quick));
+        let ahead = |runs: usize| MOST_AHEAD.min(4 * runs);
+        let room =
+            || (concurrency + ahead(quick.values().sum())).saturating_sub(self.lanes.lock().held.len());
+        let mut outlook = Vec::new();
+        if room() > 0 {
+            outlook = transact!(self.context.store, Read, |tx| tx.outlook(self.queue).await?)?;
         }
-        let mut next_due = IDLE_POLL;
-        let mut outlook = transact!(context.store, Read, |tx| tx.outlook(*queue).await?)?;
         outlook.retain(|(needs, _)| self.knows(needs));
-        let share = self.policy.concurrency.div_ceil(outlook.len().max(1));
+        let (share, mut next_due) = (concurrency.div_ceil(outlook.len().max(1)), IDLE_POLL);
         let out: Vec<_> = self.board.all_out().into_iter().map(|route| self.downstream_of(route)).collect();
-        let rest = OUTAGE_POLL.saturating_sub(self.probed_at.lock().elapsed());
+        let probed_at = self.lanes.lock().probed_at;
+        let rest = probed_at.map_or(Duration::ZERO, |at| OUTAGE_POLL.saturating_sub(at.elapsed()));
         for (needs, due_in) in outlook {
-            let is_out = out.contains(&needs);
+            let (is_out, share) =
+                (out.contains(&needs), share + quick.get(&needs).map_or(0, |runs| ahead(*runs)));
             let (share, due_in) = if is_out { (1, due_in.max(rest)) } else { (share, due_in) };
-            let taken = self.claims.lock().values().filter(|route| **route == needs).count();
+            let taken = self.lanes.lock().held.values().filter(|lane| lane.needs == needs).count();
             let limit = room().min(share.saturating_sub(taken));
             if limit > 0 {
                 next_due = next_due.min(due_in);
             }
-            if limit == 0 || !due_in.is_zero() {
-                continue;
-            }
-            if is_out {
-                *self.probed_at.lock() = Instant::now();
-            }
-            let claimed =
-                transact!(context.store, Write, |tx| tx.claim(*queue, &needs, limit, context.lease).await?)?;
-            for (claim, head, lapsed) in claimed {
-                let head = self.admit(claim, head);
-                let mut claims = self.claims.lock();
-                claims.insert(claim, needs.clone());
-                let holder_died = lapsed.is_some_and(|lapsed| !claims.contains_key(&lapsed));
-                // Sending a record runs none of the user's code, so a relay has no suspects.
-                let suspect = self.policy.role == Role::Group && (holder_died || head.solo_runs > 0);
-                self.board.submit_stored(Stored { suspect, ..Stored::new(claim, head, Instant::now()) });
+            if limit > 0 && due_in.is_zero() {
+                if is_out {
+                    self.lanes.lock().probed_at = Some(Instant::now());
+                }
+                self.claim(&needs, limit).await?;
             }
         }
-        Ok(next_due)
+        // With plenty claimed, the next look can wait until it has more to do.
+        let mut lanes = self.lanes.lock();
+        lanes.slack = lanes.held.len().saturating_sub(concurrency) / 2;
+        Ok(if lanes.slack > 0 { AHEAD_POLL } else { next_due })
+    }
+
+    async fn claim(&self, needs: &str, limit: usize) -> Result<()> {
+        let Self { context, queue, .. } = self;
+        let claimed =
+            transact!(context.store, Write, |tx| tx.claim(*queue, needs, limit, context.lease).await?)?;
+        for (claim, run, lapsed) in claimed {
+            let (mut lane, mut lanes) = (Held::new(needs.into(), run), self.lanes.lock());
+            let Some(first) = lane.next(claim) else { continue };
+            let holder_died = lapsed.is_some_and(|lapsed| !lanes.held.contains_key(&lapsed));
+            lanes.held.insert(claim, lane);
+            drop(lanes);
+            // Sending a record runs none of the user's code, so a relay has no suspects.
+            let suspect = self.policy.role == Role::Group && (holder_died || first.head.solo_runs > 0);
+            self.board.submit_stored(self.admit(Stored { suspect, ..first }));
+        }
+        Ok(())
     }
 
     pub(super) async fn renew_claims(&self) -> Infallible {
@@ -101,20 +117,26 @@ impl Dispatcher {
 
     /// Lets another replica have our lanes at once, and with no suspicion on them.
     pub(crate) async fn release_claims(&self) {
-        for claim in self.held_claims() {
-            let now = Fate::needing("");
-            if let Err(error) =
-                transact!(self.context.store, Write, |tx| tx.release(self.queue, claim, &now).await?)
-            {
-                return tracing::warn!(
-                    error = describe(&error),
-                    "could not release the claims; they will lapse"
-                );
+        let (queue, claims) = (self.queue, self.held_claims());
+        if claims.is_empty() {
+            return;
+        }
+        let sent = self.sent_under(&claims);
+        let released = transact!(self.context.store, Write, |tx| {
+            tx.remove(queue, &sent).await?;
+            for claim in tx.advance(queue, &claims, 1).await?.into_keys() {
+                tx.release(queue, claim, &Fate::needing("")).await?;
+            }
+        });
+        match released {
+            Ok(()) => self.count_sent(&claims),
+            Err(error) => {
+                tracing::warn!(error = describe(&error), "could not release the claims; they will lapse")
             }
         }
     }
 
     fn held_claims(&self) -> Vec<Claim> {
-        self.claims.lock().keys().copied().collect()
+        self.lanes.lock().held.keys().copied().collect()
     }
 }

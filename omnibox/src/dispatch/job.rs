@@ -47,7 +47,7 @@ pub(crate) struct Arrival {
 pub(super) struct Stored {
     pub claim: Claim,
     pub head: Head,
-    pub claimed_at: Instant,
+    pub read_at: Instant,
     /// Its lane has had its turn, and should let others have one.
     pub spent: bool,
     /// A process ended while it had this message.
@@ -57,8 +57,8 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub(super) fn new(claim: Claim, head: Head, claimed_at: Instant) -> Self {
-        Self { claim, head, claimed_at, spent: false, suspect: false, paid_for: false.into() }
+    pub(super) fn new(claim: Claim, head: Head, read_at: Instant) -> Self {
+        Self { claim, head, read_at, spent: false, suspect: false, paid_for: false.into() }
     }
 }
 

@@ -7,6 +7,7 @@ mod board;
 mod claims;
 mod idle;
 mod job;
+mod lanes;
 mod outages;
 mod plan;
 mod retry;
@@ -17,13 +18,13 @@ mod unknown;
 mod worker;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
-pub(crate) use job::{Arrival, Receipt};
+pub(crate) use job::{Arrival, BUFFER_BYTES, Receipt, weight};
 use parking_lot::Mutex;
 pub(crate) use plan::DOWNSTREAM;
 pub use retry::Retry;
@@ -37,7 +38,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     board::Board,
-    job::{Pass, Queued},
+    job::{Pass, Queued, Stored},
+    lanes::Lanes,
     plan::Plan,
     unknown::Registered,
 };
@@ -47,7 +49,7 @@ use crate::{
     message::{Hooks, Kind, Message},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
-    store::{Claim, Head, Process, QueueId, Role, Store},
+    store::{Process, QueueId, Role, Store},
 };
 
 /// What a relay or a group is given by its service.
@@ -129,10 +131,7 @@ pub(crate) struct Dispatcher {
     pub policy: Policy,
     target: Arc<dyn Target>,
     board: Board,
-    /// The lanes of stored messages that this process has claimed, and the route that each needed.
-    claims: Mutex<HashMap<Claim, String>>,
-    /// When a stored message was last claimed for a handler that is out.
-    probed_at: Mutex<Instant>,
+    lanes: Mutex<Lanes>,
     /// Rung when there may be more to claim.
     look_again: Notify,
     registered: Registered,
@@ -158,8 +157,7 @@ impl Dispatcher {
             queue,
             policy,
             target,
-            claims: Mutex::default(),
-            probed_at: Mutex::new(Instant::now()),
+            lanes: Mutex::default(),
             look_again: Notify::new(),
             registered: Registered::default(),
             last_reason: Mutex::default(),
@@ -181,10 +179,10 @@ impl Dispatcher {
     }
 
     /// Reads a stored message as it would be read on arrival. Its lane stays, whatever its id is now.
-    fn admit(&self, claim: Claim, mut head: Head) -> Head {
-        self.policy.intake.hooks.apply(&mut head.message);
-        Arc::make_mut(&mut head.message).lane = claim.lane;
-        head
+    fn admit(&self, mut stored: Stored) -> Stored {
+        self.policy.intake.hooks.apply(&mut stored.head.message);
+        Arc::make_mut(&mut stored.head.message).lane = stored.claim.lane;
+        stored
     }
 
     /// Lets go of queued messages whose partition has been taken away.

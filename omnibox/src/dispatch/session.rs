@@ -6,13 +6,14 @@ use super::{
     Dispatcher,
     attempt::{Failed, commit_failure},
     job::Job,
+    lanes::Onward,
     plan::{Plan, Rules},
     settle::Verdict,
     worker::TURN,
 };
 use crate::{
     Result,
-    store::{Access, Custody, Head, Seen, Tx, Xid},
+    store::{Access, Custody, Seen, Tx, Xid},
 };
 
 /// How a run of transactions on one connection ended.
@@ -36,22 +37,19 @@ impl Dispatcher {
                 // It waited for the connection, and is not wanted any more.
                 break Session::Committed(self.abandon(job));
             }
-            let head = match self.open(&mut tx, job).await? {
+            match self.open(&mut tx, job).await? {
                 Seen::New(xid) => match self.handle((&mut tx, &custody, xid), job, rules).await {
-                    Ok(head) => head,
+                    Ok(()) => {}
                     Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
                     Err(failed) => break Session::Failed(failed),
                 },
                 Seen::KeyHeld => break Session::Unsettled(Verdict::Behind),
                 Seen::Before if matches!(job, Job::Stored(_)) => break Session::Unsettled(Verdict::NotOurs),
-                Seen::Before => {
-                    // Nothing was written, so the transaction can serve the next message.
-                    self.context.stats.counts().duplicates.add(1);
-                    None
-                }
-            };
+                // Nothing was written, so the transaction can serve the next message.
+                Seen::Before => self.context.stats.counts().duplicates.add(1),
+            }
             let stay = !job.is_suspect() && began.elapsed() < TURN;
-            let Some(next) = self.finish(job, head) else { break Session::Committed(None) };
+            let Some(next) = self.finish(job, Onward::Next) else { break Session::Committed(None) };
             match self.rules_to_follow(&next, rules).filter(|_| stay) {
                 Some(next_rules) => (*job, *rules) = (next, next_rules),
                 None => break Session::Committed(Some(next)),
@@ -81,21 +79,17 @@ impl Dispatcher {
         }
     }
 
-    /// Runs the handler and commits. Returns the next head of a stored message's lane.
+    /// Runs the handler and commits.
     async fn handle(
         &self,
         (tx, custody, xid): (&mut Tx<'_>, &Custody, Xid),
         job: &Job,
         rules: &Rules,
-    ) -> Result<Option<Head>, Failed> {
+    ) -> Result<(), Failed> {
         job.begin_call();
         self.call_in((tx, custody, xid), (job.message(), &[]), job.history().0, rules).await?;
-        let head = match job {
-            Job::Arrived(_) => None,
-            Job::Stored(stored) => tx.advance(self.queue, stored.claim).await.map_err(commit_failure)?,
-        };
         custody.commit(tx, xid).await.map_err(commit_failure)?;
         self.succeeded(std::slice::from_ref(job.message()));
-        Ok(head)
+        Ok(())
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{
     Dispatcher, Patience,
     job::{Arrival, Stored},
+    lanes::Onward,
 };
 use crate::{
     Outcome, Result,
     message::Message,
-    store::{Fate, Head, Standing, is_statement_timeout, transact},
+    store::{Fate, Role, Standing, is_statement_timeout, transact},
 };
 
 pub(super) enum Verdict {
@@ -54,29 +55,36 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Returns the lane's next head.
-    pub(super) async fn settle_stored(&self, stored: &Stored, verdict: &Verdict) -> Result<Option<Head>> {
-        let (queue, claim, head) = (self.queue, stored.claim, &stored.head);
+    pub(super) async fn settle_stored(&self, stored: &Stored, verdict: &Verdict) -> Result<Onward> {
+        if let (Role::Relay, Verdict::Finished(Outcome::Done)) = (self.policy.role, verdict) {
+            self.note_sent(stored);
+            return Ok(Onward::Next);
+        }
+        let (queue, claim, head, sent) =
+            (self.queue, stored.claim, &stored.head, &self.sent_under(&[stored.claim]));
         let write = || async move {
-            transact!(self.context.store, Worker, |tx| match verdict {
-                Verdict::Finished(_) | Verdict::Ignored => {
-                    tx.take(queue, claim, head).await?;
-                    tx.advance(queue, claim).await?
-                }
-                Verdict::NotOurs => {
-                    tx.set_solo_runs(head, 0).await?;
-                    tx.advance(queue, claim).await?
-                }
-                Verdict::Keep(standing) => tx.keep(queue, claim, head, standing).await?,
-                Verdict::Yield | Verdict::Behind => {
-                    let fate = self.refine(&head.message, Fate::needing(""));
-                    tx.release(queue, claim, &fate).await.map(|()| None)?
+            transact!(self.context.store, Worker, |tx| {
+                tx.remove(queue, sent).await?;
+                match verdict {
+                    Verdict::Finished(_) | Verdict::Ignored => {
+                        tx.remove(queue, &[head.id]).await.map(|()| Onward::Next)?
+                    }
+                    Verdict::NotOurs => tx.set_solo_runs(head, 0).await.map(|()| Onward::Reread)?,
+                    Verdict::Keep(standing) if tx.keep(queue, claim, head, standing).await? => {
+                        Onward::Released
+                    }
+                    Verdict::Keep(_) => Onward::Reread,
+                    Verdict::Yield | Verdict::Behind => {
+                        let fate = self.refine(&head.message, Fate::needing(""));
+                        tx.release(queue, claim, &fate).await.map(|()| Onward::Released)?
+                    }
                 }
             })
         };
-        let next = self.persist(verdict, write).await?;
+        let onward = self.persist(verdict, write).await?;
+        self.count_sent(&[claim]);
         self.count(&head.message, verdict);
-        Ok(next)
+        Ok(onward)
     }
 
     /// A handler that has finished is not run again for want of its mark. One that has failed is, since that

@@ -30,7 +30,7 @@ impl Dispatcher {
         loop {
             self.run_board().await?;
             self.claim_once().await?;
-            if self.claims.lock().is_empty() {
+            if self.lanes.lock().held.is_empty() {
                 return Ok(());
             }
         }

@@ -8,6 +8,7 @@ use std::{
 use super::{
     Dispatcher, Patience,
     job::{Job, Stored},
+    lanes::Onward,
     plan::{Plan, Rules},
     retry::storable,
     session::Session,
@@ -16,13 +17,13 @@ use super::{
 use crate::{
     DeadLetter, Outcome, Result,
     router::Resolution,
-    store::{Fate, Head, Role, Seen, Standing, transact},
+    store::{Fate, Role, Seen, Standing, transact},
 };
 
 /// How long a worker keeps a connection while there is work for it.
 pub(super) const TURN: Duration = Duration::from_millis(250);
-/// How long it keeps a claim while its lane has more.
-const CLAIM_TURN: Duration = Duration::from_secs(1);
+/// A relay sends what it has read this lately without asking again whether it is still stored.
+const FRESH: Duration = Duration::from_millis(250);
 
 impl Dispatcher {
     pub(super) async fn work(self: Arc<Self>) {
@@ -93,12 +94,14 @@ impl Dispatcher {
                 Session::Failed(failed) => self.judge(job.message(), job.history(), &rules, failed).await?,
             },
         };
-        let next_head = match (&*job, &verdict) {
+        let onward = match (&*job, &verdict) {
             (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None).await),
-            (Job::Arrived(arrival), _) => self.settle_arrival(arrival, &verdict).await.map(|()| None)?,
+            (Job::Arrived(arrival), _) => {
+                self.settle_arrival(arrival, &verdict).await.map(|()| Onward::Next)?
+            }
             (Job::Stored(stored), _) => self.settle_stored(stored, &verdict).await?,
         };
-        Ok(self.finish(job, next_head))
+        Ok(self.finish(job, onward))
     }
 
     /// Writes what must be known if the process does not outlive the call. Returns whether to make it.
@@ -153,7 +156,7 @@ impl Dispatcher {
     async fn without_handler(&self, job: &Job, resolution: Resolution) -> Result<Verdict> {
         let came_at = match job {
             Job::Arrived(arrival) => arrival.at,
-            Job::Stored(stored) => stored.claimed_at,
+            Job::Stored(stored) => stored.read_at,
         };
         let placed = self.place_unknown(job.message(), resolution, came_at).await?;
         Ok(placed.map_or(Verdict::Ignored, |(fate, reason)| {
@@ -163,11 +166,17 @@ impl Dispatcher {
 
     /// No connection is held while the handler runs, and the message is marked afterwards.
     async fn without_transaction(&self, job: &Job, rules: &Rules) -> Result<Verdict> {
-        let seen = transact!(self.context.store, WorkerRead, |tx| match job {
-            Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
-            Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New(()),
-            Job::Stored(_) => Seen::Before,
-        })?;
+        let seen = match job {
+            Job::Stored(stored) if self.policy.role == Role::Relay && stored.read_at.elapsed() < FRESH => {
+                Seen::New(())
+            }
+            _ => transact!(self.context.store, WorkerRead, |tx| match job {
+                Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
+                Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? =>
+                    Seen::New(()),
+                Job::Stored(_) => Seen::Before,
+            })?,
+        };
         match seen {
             Seen::Before => Ok(Verdict::NotOurs),
             Seen::KeyHeld => Ok(Verdict::Behind),
@@ -184,21 +193,13 @@ impl Dispatcher {
     }
 
     /// Lets the job's lane move on, and takes the next job that is ready.
-    pub(super) fn finish(&self, job: &Job, next_head: Option<Head>) -> Option<Job> {
-        match (job, next_head) {
-            (Job::Arrived(arrival), _) => {
+    pub(super) fn finish(&self, job: &Job, onward: Onward) -> Option<Job> {
+        match job {
+            Job::Arrived(arrival) => {
                 arrival.receipt.done(false);
                 self.board.finish(Some(arrival), None)
             }
-            (&Job::Stored(Stored { claim, claimed_at, .. }), Some(head)) => {
-                let next = Stored::new(claim, self.admit(claim, head), claimed_at);
-                self.board.finish(None, Some(Stored { spent: claimed_at.elapsed() > CLAIM_TURN, ..next }))
-            }
-            (Job::Stored(stored), None) => {
-                self.claims.lock().remove(&stored.claim);
-                self.wake();
-                self.board.finish(None, None)
-            }
+            Job::Stored(stored) => self.board.finish(None, self.next_in_lane(stored, onward)),
         }
     }
 }

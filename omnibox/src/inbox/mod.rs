@@ -25,16 +25,13 @@ use tracing::Instrument as _;
 use self::partition::{Partition, save_offsets};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Arrival, Context, Dispatcher, Patience, Policy, join_all},
+    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Patience, Policy, join_all, weight},
     message::{Kind, Message, Registration},
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, transact},
     transport::{Assignment, Bookmarks, Delivery, Membership, Subscription},
 };
 
-/// What a group keeps in memory. When either is reached, the broker is asked for no more.
-const BUFFER_BYTES: usize = 32 << 20;
-const BUFFER_MESSAGES: usize = 10_000;
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for a broker that may be down. The group then notices by its session timeout.
 const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
@@ -160,7 +157,7 @@ impl Inbox {
             let mut arrivals = Vec::new();
             for delivery in batch {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
-                let weight = delivery.record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES);
+                let weight = weight(&delivery.record);
                 if self.buffer.available_permits() < weight {
                     self.submit_rebuilt(&mut arrivals).await;
                 }

@@ -147,10 +147,17 @@ impl Leader<'_> {
             let (failed, mut window) = (std::mem::take(&mut *self.failed.lock()), self.window.lock());
             if let Some((ticket, error)) = failed.first().filter(|_| !outage) {
                 let error = window.record(*ticket).redact(&error.to_string());
-                tracing::warn!(events = failed.len(), error, "events could not be sent, and are stored as waiting");
+                tracing::warn!(
+                    events = failed.len(),
+                    error,
+                    "events could not be sent, and are stored as waiting"
+                );
                 let blameless = failed.iter().filter(|(_, error)| error.is_transient());
                 for topic in window.give_up_on_topics(blameless.map(|(ticket, _)| *ticket)) {
-                    tracing::warn!(topic = &*topic, "a topic takes nothing; its events are stored until a retry gets through");
+                    tracing::warn!(
+                        topic = &*topic,
+                        "a topic takes nothing; its events are stored until a retry gets through"
+                    );
                 }
             }
             for (ticket, error) in failed {

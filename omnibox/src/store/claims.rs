@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{Fate, Head, QueueId, Tx};
+use super::{Fate, QueueId, Run, Tx};
 use crate::message::Lane;
 
 /// One worker's right to run a lane. It lapses unless it is renewed.
@@ -45,7 +45,7 @@ impl Tx<'_> {
         needs: &str,
         limit: usize,
         length: Duration,
-    ) -> sqlx::Result<Vec<(Claim, Head, Option<Claim>)>> {
+    ) -> sqlx::Result<Vec<(Claim, Run, Option<Claim>)>> {
         let due: Vec<(Lane, Option<Uuid>)> = self
             .query(
                 "SELECT lane, claim FROM omnibox.holds
@@ -60,7 +60,7 @@ impl Tx<'_> {
         let token = Uuid::new_v4();
         self.query(
             "UPDATE omnibox.holds SET claim = $2, needs = '', due_at = {now+ $3}
-             WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$4})",
+             WHERE queue = $1 AND lane {among $4}",
         )
         .bind(queue.0)
         .bind(token)
@@ -68,13 +68,11 @@ impl Tx<'_> {
         .column(due.iter().map(|(lane, _)| lane.0))
         .run()
         .await?;
-        let mut claimed = Vec::new();
-        for (lane, lapsed) in due {
-            if let Some(head) = self.runnable_head(queue, lane).await? {
-                claimed.push((Claim { lane, token }, head, lapsed.map(|token| Claim { lane, token })));
-            }
-        }
-        Ok(claimed)
+        let mut runs = self.runs(queue, &Vec::from_iter(due.iter().map(|(lane, _)| *lane)), 1).await?;
+        let claimed = due.into_iter().filter_map(|(lane, lapsed)| {
+            Some((Claim { lane, token }, runs.remove(&lane)?, lapsed.map(|token| Claim { lane, token })))
+        });
+        Ok(claimed.collect())
     }
 
     pub(crate) async fn renew(

@@ -25,7 +25,8 @@ pub(crate) enum Ended {
     Openly,
 }
 
-/// Lends one connection's transactions to handlers. On SQLite, it refuses every commit while one is lent.
+/// Lends one connection's transactions to handlers. On SQLite, it refuses every commit while one is lent;
+/// PostgreSQL's function `guard_transaction` refuses the first.
 #[derive(Default)]
 pub(crate) struct Custody(Arc<Watch>);
 

@@ -109,13 +109,13 @@ impl Tx<'_> {
         let sql = match stream.imported() {
             None => {
                 "INSERT INTO omnibox.marks (stream, id, sent_at) VALUES ($1, $2, CASE WHEN {current $4 $6} THEN $3 END)
-                 ON CONFLICT DO NOTHING RETURNING {xid}, {held $4, $5}"
+                 ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
             }
             Some(_) => concat!(
                 "INSERT INTO omnibox.marks (stream, id, sent_at) 
                  SELECT $1, $2, CASE WHEN {current $4 $6} THEN $3 END WHERE NOT ",
                 is_imported!("$7", "$2", "$8", "$9"),
-                " ON CONFLICT DO NOTHING RETURNING {xid}, {held $4, $5}"
+                " ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
             ),
         };
         let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));

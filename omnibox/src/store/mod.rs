@@ -16,6 +16,7 @@ mod delayed;
 mod events;
 mod fate;
 mod handling;
+mod heads;
 mod history;
 mod import;
 mod log;
@@ -52,6 +53,7 @@ pub use database::Database;
 pub use events::{Events, LoggedEvent};
 pub(crate) use fate::{Fate, Standing};
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
+pub(crate) use heads::{Head, RUN_BYTES, Run};
 pub use history::Setback;
 pub(crate) use import::Table;
 pub(crate) use log::Snapshot;
@@ -69,7 +71,6 @@ pub use selection::Messages;
 pub use stored::{MessageState, StoredMessage};
 pub(crate) use text::storable;
 use tokio::sync::Semaphore;
-pub(crate) use waiting::Head;
 
 use self::database::{AnyPool, Dialect, each_driver};
 

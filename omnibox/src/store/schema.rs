@@ -43,7 +43,9 @@ impl Schema {
     /// - `{now}`, and `{now+ $1}` with a number of seconds: the database's clock
     /// - `{for update}` and `{skip locked}`: nothing in SQLite, whose writers take turns
     /// - `{rows a=$1 b=$2}`: a table `given(a, b)` of the query's [columns](super::query::Query::column)
+    /// - `{among $1}`: is one of this column, in a form that an index always answers
     /// - `{json $1}`: text as JSON
+    /// - `{guard}`: like `{xid}`, once in a transaction that only [`commit_and_chain`](super::Tx::commit_and_chain) may then commit
     /// - `{xid}`: the transaction's id, as a number
     /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
     /// - `{current $1 $2}`: whether this queue is still in this era
@@ -86,10 +88,13 @@ fn expand(dialect: Dialect, token: &str) -> String {
             let columns: Vec<_> = columns().map(|(name, value)| format!("{value} AS {name}")).collect();
             format!("(SELECT {}) AS given", columns.join(", "))
         }
+        ("among", Postgres) => format!("= ANY ({operand})"),
+        ("among", Sqlite) => format!("= {operand}"),
         ("json", Postgres) => format!("{operand}::json"),
         ("json", Sqlite) => operand.into(),
         ("xid", Postgres) => "pg_current_xact_id()::text::bigint".into(),
-        ("xid", Sqlite) => "0".into(),
+        ("guard", Postgres) => "omnibox.guard_transaction()".into(),
+        ("xid" | "guard", Sqlite) => "0".into(),
         ("era", Postgres) => {
             "(rewinds + (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint)".into()
         }

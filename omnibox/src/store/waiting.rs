@@ -11,25 +11,11 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    Claim, Fate, QueueId, Standing, Tx, Xid,
-    history::History,
+    Claim, Fate, Head, QueueId, Standing, Tx, Xid,
     query::{Query, Row},
     storable,
 };
 use crate::message::{Headers, Lane, Message, Origin, Record};
-
-/// The first message of a lane.
-pub(crate) struct Head {
-    id: i64,
-    pub message: Arc<Message>,
-    pub attempts: i32,
-    pub failures: i32,
-    pub solo_runs: i32,
-    /// Why it is dying, if it is.
-    pub dying_of: Option<String>,
-    dead: bool,
-    history: History,
-}
 
 /// The columns that [`read_message`] reads, and then any others.
 macro_rules! select_message {
@@ -128,7 +114,7 @@ impl Tx<'_> {
         lanes: impl Iterator<Item = Lane>,
     ) -> sqlx::Result<(Xid, HashSet<Lane>)> {
         let query = self.query(
-            "SELECT {xid}, NULL UNION ALL
+            "SELECT {guard}, NULL UNION ALL
              SELECT 0, lane FROM omnibox.holds WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$2})",
         );
         let rows = query.bind(queue.0).column(lanes.map(|lane| lane.0));
@@ -154,25 +140,20 @@ impl Tx<'_> {
         claim: Claim,
         head: &Head,
     ) -> sqlx::Result<Option<Xid>> {
-        let query = self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {xid}"), queue, claim, head);
+        let query =
+            self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {guard}"), queue, claim, head);
         query.optional(|row| row.get(0).map(Xid)).await
     }
 
-    /// Moves a lane on after its head has left it. Returns the next head, if the claim still stands.
-    pub(crate) async fn advance(&mut self, queue: QueueId, claim: Claim) -> sqlx::Result<Option<Head>> {
-        let Some(holder) = self.lock_hold(queue, claim.lane).await? else { return Ok(None) };
-        let head = self.runnable_head(queue, claim.lane).await?;
-        Ok(head.filter(|_| holder == Some(claim.token)))
-    }
-
-    /// Records why the head did not run to its end. Returns the next head, if this one no longer holds the lane.
+    /// Records why the head did not run to its end. Returns whether it still holds its lane, whose claim is
+    /// then given up.
     pub(crate) async fn keep(
         &mut self,
         queue: QueueId,
         claim: Claim,
         head: &Head,
         standing: &Standing,
-    ) -> sqlx::Result<Option<Head>> {
+    ) -> sqlx::Result<bool> {
         // Only under our claim: a worker that has lost it must not overwrite what its successor found.
         let keep = concat!(
             "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, failures = $9, error = $10,
@@ -192,9 +173,9 @@ impl Tx<'_> {
             .count()
             .await?;
         if kept == 0 || !standing.fate.holds_key() {
-            return self.advance(queue, claim).await;
+            return Ok(false);
         }
-        self.release(queue, claim, &standing.fate).await.map(|()| None)
+        self.release(queue, claim, &standing.fate).await.map(|()| true)
     }
 
     /// Writes, ahead of a call that must not be repeated, what is to stand if nothing is written after it.
@@ -223,49 +204,5 @@ impl Tx<'_> {
             .bind(runs)
             .run()
             .await
-    }
-
-    /// Returns the token of its claim, if there is a hold. What is read after this includes all that was added
-    /// to the lane.
-    pub(super) async fn lock_hold(
-        &mut self,
-        queue: QueueId,
-        lane: Lane,
-    ) -> sqlx::Result<Option<Option<Uuid>>> {
-        let query = self.query("SELECT claim FROM omnibox.holds WHERE queue = $1 AND lane = $2 {for update}");
-        query.bind(queue.0).bind(lane.0).optional(|row| row.get(0)).await
-    }
-
-    /// The head of a lane whose hold is locked. Drops the hold of an empty lane, and stops that of a dead one.
-    pub(super) async fn runnable_head(&mut self, queue: QueueId, lane: Lane) -> sqlx::Result<Option<Head>> {
-        // With `lane = $2` the planner may walk the primary key instead, through every other lane.
-        let head = self
-            .query(select_message!(
-                "id, attempts, failures, solo_runs, state = 'dead',
-                    CASE WHEN state = 'dying' THEN coalesce(error, '') END, history, error, stored_at
-                 FROM omnibox.messages
-                 WHERE queue = $1 AND lane BETWEEN $2 AND $2 ORDER BY lane, id LIMIT 1"
-            ))
-            .bind(queue.0)
-            .bind(lane.0)
-            .optional(|row| {
-                Ok(Head {
-                    message: read_message(row)?,
-                    id: row.get(8)?,
-                    attempts: row.get(9)?,
-                    failures: row.get(10)?,
-                    solo_runs: row.get(11)?,
-                    dead: row.get(12)?,
-                    dying_of: row.get(13)?,
-                    history: History::read(row, 14, row.get(9)?)?,
-                })
-            })
-            .await?;
-        let settle = match head {
-            Some(Head { dead: false, .. }) => return Ok(head),
-            Some(_) => "UPDATE omnibox.holds SET claim = NULL, due_at = NULL WHERE queue = $1 AND lane = $2",
-            None => "DELETE FROM omnibox.holds WHERE queue = $1 AND lane = $2",
-        };
-        self.query(settle).bind(queue.0).bind(lane.0).run().await.map(|()| None)
     }
 }

@@ -112,15 +112,30 @@ async fn panics_wild_errors_swallowed_errors_and_deferred_constraints_spend_atte
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_handler_that_rolls_back_by_itself_is_dead_at_once() {
-    each_ends_dead(&[("ROLLBACK", 1, ENDED), ("ROLLBACK;BEGIN", 1, ENDED)], false).await;
+async fn a_handler_that_commits_or_rolls_back_by_itself_is_dead_at_once_with_nothing_kept() {
+    let scripts = [
+        "ROLLBACK",
+        "ROLLBACK;BEGIN",
+        "COMMIT",
+        "END;BEGIN",
+        "COMMIT, fail",
+        "COMMIT, skip",
+        "COMMIT, panic",
+    ];
+    each_ends_dead(&scripts.map(|script| (script, 1, ENDED)), false).await;
 }
 
 /// PostgreSQL commits what is written after the transaction has ended, so running the batch again would double it.
 #[tokio::test(flavor = "multi_thread")]
-async fn no_effect_is_doubled_by_a_batch_that_writes_after_a_rollback() {
+async fn no_effect_is_doubled_or_lost_by_a_batch_that_writes_after_ending_its_transaction() {
+    for ending in ["ROLLBACK", "COMMIT"] {
+        batch_that_writes_after(ending).await;
+    }
+}
+
+async fn batch_that_writes_after(ending: &str) {
     let world = World::new().await;
-    let steps = (0..3).flat_map(|n| ["ROLLBACK", "innocent"].map(|key| step(key, n)));
+    let steps = (0..3).flat_map(|n| [ending, "innocent"].map(|key| step(key, n)));
     let queue = world.queue(steps, |step| record(step, "step")).await;
     let _service = world.consume_from(queue.clone(), world.settings(), acting(true, &Fault::default())).await;
     eventually!(queue.acknowledged().len() == 6);
@@ -129,7 +144,7 @@ async fn no_effect_is_doubled_by_a_batch_that_writes_after_a_rollback() {
     assert!(findings.repeated.is_empty(), "{findings}");
     let is_stored =
         |step: &Step| dead.iter().any(|each| each.message_id() == format!("{}-{}", step.key, step.n));
-    assert!(findings.lost.iter().all(is_stored) && is_stored(&step("ROLLBACK", 1)), "{findings}");
+    assert!(findings.lost.iter().all(is_stored) && is_stored(&step(ending, 1)), "{findings}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -109,7 +109,11 @@ impl Model {
 
     fn retry(&mut self, n: usize) {
         (self.messages[n].state, self.messages[n].attempts) = (Waiting, 0);
-        if self.aside.remove(&n) { self.join(n) } else { self.run(self.messages[n].key) }
+        let key = self.messages[n].key;
+        if self.aside.remove(&n) {
+            self.lanes[key].push_back(n);
+        }
+        self.run(key);
     }
 
     fn discard(&mut self, n: usize) {

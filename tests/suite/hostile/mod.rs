@@ -4,6 +4,7 @@
 mod batches;
 mod crashes;
 mod deadlocks;
+mod resending;
 mod work;
 
 use omnibox::{Group, Handlers, Record, Transport};

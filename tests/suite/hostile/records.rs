@@ -116,7 +116,10 @@ async fn careless_records(land_first: bool) {
     for (raw, (_, state, reason)) in stored.into_iter().zip(STORED) {
         let sent = record_of(raw);
         let found = found.iter().find(|message| message.record().key() == sent.key()).unwrap();
-        assert!(found.record().value() == sent.value() && found.record().headers() == sent.headers(), "{reason}");
+        assert!(
+            found.record().value() == sent.value() && found.record().headers() == sent.headers(),
+            "{reason}"
+        );
         let error = found.error.as_ref().unwrap();
         assert!(found.state == *state && error.contains(reason) && error.len() < 5000, "{found:?}: {error}");
     }

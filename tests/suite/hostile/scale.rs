@@ -13,7 +13,8 @@ const SEEDED: i64 = 100_000;
 /// Copies the one stored message, with this lane and state.
 async fn seed(world: &World, lane: &str, state: &str) {
     let same =
-        "queue, attempts, failures, stored_at, topic, key, value, headers, source_partition, source_offset";
+        "queue, attempts, failures, stored_at, topic, key, value, headers, source_partition, source_offset,
+        mark, event_type, quiet";
     world
         .execute(format!(
             "INSERT INTO omnibox.messages (lane, state, {same})
@@ -43,8 +44,9 @@ async fn work_beside(seeding: impl AsyncFnOnce(&World)) {
     (1..=10).for_each(|n| queue.push(record(&step("dead", n), "step")));
     let work = Db::work(&world, async |pool| {
         let source = Transport::from_source(queue.clone());
-        let service =
-            Running::start(world.builder_on(pool).consume_from(source, world.settings(), handlers, ())).await;
+        // The gauges count stored messages once in each lease, or minute. That is not the messages' work.
+        let builder = world.builder_on(pool).lease(std::time::Duration::from_mins(1));
+        let service = Running::start(builder.consume_from(source, world.settings(), handlers, ())).await;
         eventually!(service.stats.handled() == 100 && queue.acknowledged().len() == 110);
         service.stop().await;
     });

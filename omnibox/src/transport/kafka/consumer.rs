@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance},
-    error::{KafkaError, KafkaResult},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::BorrowedMessage,
 };
 use tokio::sync::{
@@ -117,6 +117,10 @@ impl ClientContext for Partitions {
     oauth_from!(tokens);
 
     fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(Code::BadCompression | Code::NotImplemented) = error.rdkafka_error_code() {
+            // Its records cannot be stored, so passing it would lose them.
+            return tracing::error!(%error, reason, "a batch cannot be read, and its partition waits there");
+        }
         tracing::warn!(%error, reason, "the Kafka consumer cannot go on just now");
     }
 }
