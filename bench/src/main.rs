@@ -3,6 +3,7 @@
 mod effects;
 mod harness;
 mod inbox;
+mod load;
 mod options;
 mod producer;
 mod publish;
@@ -22,7 +23,7 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     // `RUST_LOG=omnibox=warn` tells why a run stalled.
     tracing_subscriber::fmt()
-        .with_env_filter(tracing_subscriber::EnvFilter::from_default_env())
+        .with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".into()))
         .with_writer(std::io::stderr)
         .init();
     let url = std::env::var("OMNIBOX_TEST_DATABASE_URL").context("start the benchmark with `bench/run`")?;
@@ -33,9 +34,10 @@ async fn main() -> Result<()> {
     println!("Medians of {} alternating repeats, with the lowest and the highest.", options.repeats);
     for scenario in &options.scenarios {
         let report = match scenario {
-            Scenario::Relay => relay::measure(&server, &options).await?,
-            Scenario::Inbox => inbox::measure(&server, &options).await?,
-            Scenario::Publish => publish::measure(&server, &options).await?,
+            Scenario::Relay => relay::measure(&server, &options).await?.to_string(),
+            Scenario::Inbox => inbox::measure(&server, &options).await?.to_string(),
+            Scenario::Publish => publish::measure(&server, &options).await?.to_string(),
+            Scenario::Load => load::measure(&server, &options).await?,
         };
         println!("\n{report}");
     }

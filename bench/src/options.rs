@@ -26,6 +26,12 @@ pub(crate) struct Options {
     /// Business transactions in a run of `publish`.
     #[arg(long, default_value_t = 12_000, value_parser = count())]
     pub transactions: u64,
+    /// Messages behind the one dead key of `load`.
+    #[arg(long, default_value_t = 1_000_000, value_parser = count())]
+    pub behind: u64,
+    /// Keys that `load` holds, and messages that meet its outage.
+    #[arg(long, default_value_t = 100_000, value_parser = count())]
+    pub held: u64,
     #[command(flatten)]
     pub workload: Workload,
 }
@@ -38,6 +44,8 @@ pub(crate) enum Scenario {
     Inbox,
     /// A business transaction that publishes an event.
     Publish,
+    /// Healthy keys beside a dead key, many held keys and an outage. It runs once, and only if named.
+    Load,
 }
 
 /// Leaves every client some work.

@@ -53,7 +53,7 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report
     contest.compare(live, pgbench, Some(0.6));
     contest.compare(live, textbook, None);
     contest.compare(without, live, None);
-    contest.compare(drained, live, None);
+    contest.compare(drained, live, Some(0.7));
     contest.compare(batches, live, None);
     contest.compare(local, live, None);
     contest.run(options.repeats).await
