@@ -106,7 +106,7 @@ tests:
       - {alertname: OmniboxPaused, eval_time: 110m}
   - interval: 1m
     input_series:
-      - series: 'omnibox_pruning_age_seconds{job="ledger",instance="a",schema="omnibox"}'
+      - series: 'omnibox_pruning_overdue_seconds{job="ledger",instance="a",schema="omnibox"}'
         values: 60x10 30000x80 60x30
     alert_rule_test:
       - {alertname: OmniboxPruningOverdue, eval_time: 10m}
@@ -114,7 +114,7 @@ tests:
         eval_time: 85m
         exp_alerts:
           - exp_labels: {job: ledger, schema: omnibox, severity: warning}
-            exp_annotations: {summary: "schema omnibox has not been pruned for 6 hours"}
+            exp_annotations: {summary: "schema omnibox has been due for pruning for 6 hours"}
       - {alertname: OmniboxPruningOverdue, eval_time: 110m}
   - interval: 1m
     input_series:

@@ -66,12 +66,12 @@ groups:
         annotations:
           summary: "{{ $labels.role }} {{ $labels.name }} has been paused for an hour"
       - alert: OmniboxPruningOverdue
-        expr: max by (job, schema) (omnibox_pruning_age_seconds) > 6 * 3600
+        expr: max by (job, schema) (omnibox_pruning_overdue_seconds) > 6 * 3600
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "schema {{ $labels.schema }} has not been pruned for 6 hours"
+          summary: "schema {{ $labels.schema }} has been due for pruning for 6 hours"
       - alert: OmniboxNotAlive
         expr: omnibox_live == 0
         for: 1m

@@ -199,7 +199,8 @@ CREATE FUNCTION omnibox.cancel(event_id uuid) RETURNS boolean LANGUAGE plpgsql
 -- The table can fill after a plan has been cached.
 SET enable_seqscan = off AS $$
 BEGIN
-    DELETE FROM omnibox.delayed WHERE delayed.event_id = cancel.event_id;
+    DELETE FROM omnibox.delayed
+    WHERE delayed.event_id = cancel.event_id AND current_setting('omnibox_publish.quiet', true) IS DISTINCT FROM 'on';
     RETURN FOUND;
 END
 $$;
@@ -212,8 +213,12 @@ CREATE TABLE omnibox.queues (
     paused_at timestamptz,
     -- What a process has read under a lower count, it may no longer mark or save.
     rewinds integer NOT NULL DEFAULT 0,
-    -- A rewind has begun and not ended, so the group cannot be resumed.
-    rewinding boolean NOT NULL DEFAULT false,
+    -- Times are in milliseconds since 1970. While this is set a rewind has not ended, and the group cannot be resumed.
+    rewinding_to bigint,
+    -- A message that was sent before this, and handled before a rewind, is handled again without publishing.
+    quiet_before bigint,
+    -- As the group was last started: with no broker.
+    reads_log boolean NOT NULL DEFAULT false,
     UNIQUE (role, name)
 );
 
@@ -223,6 +228,8 @@ CREATE TABLE omnibox.replicas (
     queue integer NOT NULL,
     name text NOT NULL,
     alive_until timestamptz NOT NULL,
+    -- Else it waits for the queue to be resumed.
+    working boolean NOT NULL,
     PRIMARY KEY (id, queue)
 );
 
@@ -247,7 +254,8 @@ CREATE TABLE omnibox.chores (
     name text PRIMARY KEY,
     -- When it is next to run, or the claim of the replica that runs it lapses.
     due_at timestamptz NOT NULL,
-    done_at timestamptz NOT NULL
+    -- When it is next to run, however often that is claimed and fails.
+    wanted_at timestamptz NOT NULL
 );
 
 -- A relay has passed every position up to `position`, except its gaps.
@@ -319,6 +327,7 @@ CREATE TABLE omnibox.partitions (
     number integer NOT NULL,
     -- Cleared when the reader leaves in good order.
     reader uuid,
+    -- -1 is the beginning, wherever that is.
     next_offset bigint,
     PRIMARY KEY (stream, number)
 );
@@ -337,7 +346,7 @@ CREATE TABLE omnibox.losses (
 CREATE TABLE omnibox.marks (
     -- The record's timestamp, in milliseconds since 1970.
     sent_at bigint NOT NULL,
-    -- Negated for a message that was handled before a quiet rewind.
+    -- Negated for a message that was handled before a rewind.
     stream integer NOT NULL,
     id uuid NOT NULL,
     PRIMARY KEY (stream, id)

@@ -67,7 +67,9 @@ CREATE TABLE omnibox_queues (
     name TEXT NOT NULL,
     paused_at TEXT,
     rewinds INTEGER NOT NULL DEFAULT 0,
-    rewinding INTEGER NOT NULL DEFAULT false,
+    rewinding_to INTEGER,
+    quiet_before INTEGER,
+    reads_log INTEGER NOT NULL DEFAULT false,
     UNIQUE (role, name)
 ) STRICT;
 
@@ -76,6 +78,7 @@ CREATE TABLE omnibox_replicas (
     queue INTEGER NOT NULL,
     name TEXT NOT NULL,
     alive_until TEXT NOT NULL,
+    working INTEGER NOT NULL,
     PRIMARY KEY (id, queue)
 ) STRICT, WITHOUT ROWID;
 
@@ -96,7 +99,7 @@ CREATE TABLE omnibox_retention (
 CREATE TABLE omnibox_chores (
     name TEXT PRIMARY KEY,
     due_at TEXT NOT NULL,
-    done_at TEXT NOT NULL
+    wanted_at TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE omnibox_relays (

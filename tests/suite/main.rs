@@ -3,6 +3,7 @@
 mod conformance;
 mod evolution;
 mod faults;
+mod fixtures;
 mod hostile;
 mod kafka;
 mod kit;

@@ -55,6 +55,11 @@ impl Clear {
                     &self.caution,
                     &format!("delete {} for good ({which})", text::count(count, "message")),
                 )?;
+                if !self.caution.yes && apply(&admin.dry_run()).await? > count {
+                    return Err(Failure::Unconfirmed(
+                        "more messages match than when you were asked; nothing was changed".into(),
+                    ));
+                }
             }
             count = apply(&admin).await?;
         }

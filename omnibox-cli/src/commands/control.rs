@@ -72,7 +72,13 @@ impl Retire {
         });
         let what = |stored| format!("{queue}, {} and {rest}", text::count(stored, "stored message"));
         if !dry_run {
-            console.confirm(&self.caution, &format!("forget {}", what(stored)))?;
+            console.confirm(
+                &self.caution,
+                &format!(
+                    "forget {}; if it is ever run again, it starts as new and repeats its work",
+                    what(stored)
+                ),
+            )?;
             stored = admin.retire(&queue).await?;
         }
         let json = json!({"queue": queue, "stored_messages": stored, "backlog": relay.map(|relay| relay.backlog), "dry_run": dry_run});

@@ -138,9 +138,6 @@ impl Replay {
                     "the log has no such event that the relay has passed ({which})"
                 )));
             }
-            Err(omnibox::Error::Refused(why)) => {
-                return Err(Failure::Unconfirmed(format!("{why}: pass --since 7d, or --of-any-age")));
-            }
             count => count?,
         };
         let (events, will) = (text::count(count, "event"), if self.dry_run { "would" } else { "will" });

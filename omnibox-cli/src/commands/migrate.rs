@@ -39,7 +39,7 @@ impl Migrate {
             Some(size) => Some(admin.partition_log(size).await?),
             None => None,
         };
-        console.answer(json!({"schema": schema, "applied": applied, "partitioned_now": partitioned}), || {
+        console.answer(json!({"schema": schema, "applied": applied, "partitions_added": partitioned}), || {
             let done = if applied == 0 {
                 "nothing to apply".into()
             } else {

@@ -35,15 +35,14 @@ pub(crate) struct Rewind {
 impl Rewind {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let (admin, group, dry_run) = (console.admin().await?, &*self.name, self.caution.dry_run);
-        let status = admin.status().await?;
-        if !dry_run && status.groups.iter().any(|each| each.queue.name() == group && each.paused_at.is_none())
-        {
+        let found = admin.status().await?.groups.into_iter().find(|each| each.queue.name() == group);
+        if !dry_run && found.as_ref().is_some_and(|found| found.paused_at.is_none()) {
             return Err(Failure::Unconfirmed(format!(
                 "the group must be paused first: {}",
                 console.command(["pause", "group", group])
             )));
         }
-        let (transport, source) = if status.is_local(group) {
+        let (transport, source) = if found.is_none_or(|found| found.reads_log) {
             (Transport::local(), "the log")
         } else {
             (self.kafka.over(&console.settings)?.into(), "Kafka")

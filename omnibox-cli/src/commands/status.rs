@@ -23,9 +23,7 @@ impl Status {
         let (admin, kafka) = (console.admin().await?, self.kafka.if_given(&console.settings));
         let status = admin.status().await?;
         let (mut lags, mut asked) = (Lags::new(), Ok(()));
-        for group in
-            status.groups.iter().map(|group| group.queue.name()).filter(|group| !status.is_local(group))
-        {
+        for group in status.groups.iter().filter(|group| !group.reads_log).map(|group| group.queue.name()) {
             if let (Some(kafka), Ok(())) = (&kafka, &asked) {
                 asked = admin.lag(group, kafka.clone()).await.map(|lag| drop(lags.insert(group, lag)));
             }

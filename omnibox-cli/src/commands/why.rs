@@ -150,7 +150,7 @@ fn latest_lines(LatestEvent { event, whereabouts, .. }: &LatestEvent, now: DateT
             (Queue::Relay(_), Whereabouts::Done) => "has sent it, unless it was filtered out or discarded",
             (Queue::Group(_), Whereabouts::Done) => "has handled it, unless it was skipped or discarded",
             (Queue::Relay(_), _) => "has not sent it yet",
-            (Queue::Group(_), _) => "has not handled it yet",
+            (Queue::Group(_), _) => "has not handled it yet, or ignores it",
         };
         format!("  The {queue} {place}.")
     }));

@@ -43,27 +43,27 @@ impl Admin {
     /// then no longer keeps the log from being pruned. A group loses its marks too.
     ///
     /// # Errors
-    /// [`Error::Refused`] while any replica runs it.
+    /// [`Error::Refused`] while any process has it, even paused: a restart of that would bring it back as new.
     pub async fn retire(&self, queue: &Queue) -> Result<u64> {
         let queues = self.queues().await?;
         let (row, feed) = (among(&queues, queue)?, feed_of(&queues, queue));
         let (mut deed, all) = (self.deed("retire", queue), Messages::of(queue.clone()));
         if self.dry_run {
-            transact!(self.store, Read, |tx| ensure_stopped(&mut tx, row).await?)?;
+            transact!(self.store, Read, |tx| ensure_unused(&mut tx, row).await?)?;
             return self.change(&all, Change::Discard, &mut deed).await;
         }
         // Nothing may start on what is half gone.
         let streams = transact!(self.store, Operator, |tx| {
             tx.lock_queue(row.id).await?;
-            ensure_stopped(&mut tx, row).await?;
+            ensure_unused(&mut tx, row).await?;
             tx.set_paused(row.id, true).await?;
-            tx.begin_rewind(row.id).await?;
+            tx.begin_rewind(row.id, i64::MIN, false).await?;
             tx.record(&mut deed, 0).await?;
             tx.streams_with_marks(row.id).await?
         })?;
         let discarded = self.change(&all, Change::Discard, &mut deed).await?;
-        for stream in streams {
-            self.sweep_all(stream, i64::MIN, false).await?;
+        for (_, stream) in streams {
+            self.store.prune_marks(stream, i64::MAX).await?;
         }
         transact!(self.store, Operator, |tx| for row in feed.into_iter().chain([row]) {
             tx.remove_queue(row.id).await?;
@@ -77,7 +77,7 @@ impl Admin {
         transact!(self.for_real()?, Write, |tx| {
             tx.lock_queue(id).await?;
             let row = among(&tx.queues().await?, queue)?.clone();
-            if row.rewinding && !paused {
+            if row.rewinding_to.is_some() && !paused {
                 return Err(Error::Refused(format!(
                     "a rewind or the retiring of {queue} has not ended: run it again"
                 )));
@@ -98,9 +98,13 @@ pub(super) fn feed_of<'a>(queues: &'a [QueueRow], queue: &Queue) -> Option<&'a Q
     among(queues, &Queue::Relay(local_relay_of(group))).ok()
 }
 
-pub(super) async fn ensure_stopped(tx: &mut Tx<'_>, row: &QueueRow) -> Result<()> {
-    match &tx.replicas(row.id).await?[..] {
+async fn ensure_unused(tx: &mut Tx<'_>, row: &QueueRow) -> Result<()> {
+    match &tx.processes(row.id, false).await?[..] {
         [] => Ok(()),
-        running => Err(Error::Refused(format!("{} is running on {}", row.queue, running.join(", ")))),
+        using => Err(Error::Refused(format!(
+            "{} is in use on {}: deploy a version without it first",
+            row.queue,
+            using.join(", ")
+        ))),
     }
 }

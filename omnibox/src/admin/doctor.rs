@@ -12,7 +12,7 @@ use crate::{
 
 /// A relay whose oldest event is older than this has stalled.
 pub(crate) const STALL: Duration = Duration::from_mins(5);
-const PRUNING_OVERDUE: Duration = Duration::from_hours(6);
+const PRUNING_OVERDUE: Duration = Duration::from_hours(1);
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -98,11 +98,11 @@ impl Admin {
                 findings.push(finding(
                     Severity::Warning,
                     problem,
-                    "run a service, and end long transactions that use the log",
+                    "run `omnibox migrate --partition-log` again, with the same size",
                 ));
             }
         })?;
-        for row in queues.iter().filter(|row| row.rewinding) {
+        for row in queues.iter().filter(|row| row.rewinding_to.is_some()) {
             let problem = format!("a rewind or the retiring of {} has not ended", row.queue);
             findings.push(finding(Severity::Error, problem, "unless it is still at work, run it again"));
         }
@@ -200,8 +200,8 @@ fn stalls(status: &Status) -> Vec<Finding> {
             ));
         }
     }
-    if let Some(at) = status.pruned_at.filter(|at| status.age_of(*at) > PRUNING_OVERDUE) {
-        let problem = format!("retention has not run to its end for {}", span(at));
+    if let Some(at) = status.pruning_due_at.filter(|at| status.age_of(*at) > PRUNING_OVERDUE) {
+        let problem = format!("retention has been overdue for {}", span(at));
         findings.push(finding(Severity::Warning, problem, "run a service; if one runs, its log says why"));
     }
     findings

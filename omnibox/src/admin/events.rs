@@ -2,15 +2,19 @@
 
 use std::{collections::VecDeque, fmt, ops::RangeInclusive};
 
-use chrono::{DateTime, Utc};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Admin, pruning::MARK_MARGIN};
-use crate::{Error, Events, LoggedEvent, Queue, Result, relay, store::transact};
+use crate::{
+    Error, Events, LoggedEvent, Queue, Result, relay,
+    store::{Runs, transact},
+};
 
 /// Positions searched in one transaction.
 const STEP: i64 = 50_000;
+/// A relay keeps each stretch of a replay in memory.
+const MOST_RUNS: usize = 500_000;
 
 /// Which events to send again.
 #[derive(Clone, Debug)]
@@ -97,36 +101,42 @@ impl Admin {
     }
 
     /// Has a relay send again those of these events that it has passed, in order and under the same ids, and returns
-    /// how many. Groups that have had them count them as duplicates.
+    /// how many. Groups that have had them count them as duplicates. New events wait until they have been sent.
     ///
     /// # Errors
-    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new).
+    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new), or if they lie in over
+    /// 500,000 separate stretches of the log.
     pub async fn replay(&self, relay: &str, replay: impl Into<Replay>) -> Result<u64> {
         let (Replay { events, of_any_age }, relay) = (replay.into(), self.find(&Queue::relay(relay)).await?);
         let (steps, mut deed) =
             (self.steps(&events).await?, self.deed("replay", format!("{events} to {}", relay.queue)));
-        let (mut total, mut too_old) = (0, None::<DateTime<Utc>>);
-        if !of_any_age {
-            too_old = Some(transact!(self.store, Read, |tx| tx.now().await?)? - MARK_MARGIN);
-        }
+        let (too_old, mut runs) =
+            (transact!(self.store, Read, |tx| tx.now().await?)? - MARK_MARGIN, Runs::default());
         for (done, range) in steps.iter().enumerate() {
-            let runs =
-                transact!(self.store, OperatorRead, |tx| tx.passed_runs(relay.id, &events, range).await?)?;
-            if let Some(oldest) = runs.oldest.filter(|oldest| total == 0 && Some(*oldest) < too_old) {
+            transact!(self.store, OperatorRead, |tx| tx
+                .passed_runs(relay.id, &events, range, &mut runs)
+                .await?)?;
+            if let Some(oldest) = runs.oldest.filter(|oldest| !of_any_age && *oldest < too_old) {
                 return Err(Error::Refused(format!(
-                    "the first of these events is from {oldest:?}, and groups that have pruned its mark would handle it twice"
+                    "the first of these events is from {oldest:?}, and a group that has pruned its mark would handle it twice: \
+                     replay the last 7 days only, or events of any age"
                 )));
             }
-            if !self.dry_run && runs.events > 0 {
-                transact!(self.store, Operator, |tx| {
-                    tx.reopen(relay.id, &runs).await?;
-                    tx.record(&mut deed, runs.events).await?;
-                })?;
+            if runs.ranges.len() > MOST_RUNS {
+                return Err(Error::Refused(format!(
+                    "these events lie in over {MOST_RUNS} separate stretches of the log: replay fewer at a time, or a range \
+                     with no other filter"
+                )));
             }
-            total += runs.events as u64;
             self.report("log", done as f64, steps.len() as f64);
         }
-        Ok(total)
+        if !self.dry_run && runs.events > 0 {
+            transact!(self.store, Operator, |tx| {
+                tx.reopen(relay.id, &runs).await?;
+                tx.record(&mut deed, runs.events).await?;
+            })?;
+        }
+        Ok(runs.events as u64)
     }
 
     /// Ranges of positions that cover these events, lowest first.

@@ -3,7 +3,7 @@
 use super::{Admin, among};
 use crate::{
     LostRange, Messages, Queue, Result, StoredMessage,
-    store::{Deed, QueueId, QueueRow, transact},
+    store::{Deed, QueueId, QueueRow, Way, transact},
 };
 
 /// Messages changed in one transaction, and counted in one.
@@ -64,13 +64,15 @@ impl Admin {
     pub(super) async fn change(&self, which: &Messages, change: Change, deed: &mut Deed) -> Result<u64> {
         let strands = which.strands(&self.queues_for(which).await?);
         let (newest, mut total) = (self.newest_message().await?, 0);
+        // A discard that began with the first would let later ones run, which are to go too, or would die and go unseen.
+        let way = if let Change::Discard = change { Way::Down } else { Way::Up };
         let step = if self.dry_run { COUNTING_STEP } else { STEP };
         for (index, &strand) in strands.iter().enumerate() {
-            let mut after = which.after;
+            let mut left = (which.after, newest);
             loop {
                 // Searching takes no lock, which in SQLite would stop every writer.
                 let ids = transact!(self.store, OperatorRead, |tx| tx
-                    .select(which, strand, (after, newest), step)
+                    .select(which, strand, left, way, step)
                     .await?)?;
                 let Some(&last) = ids.last() else { break };
                 total += if self.dry_run {
@@ -78,8 +80,12 @@ impl Admin {
                 } else {
                     self.change_these(which, change, strand.queue, &ids, deed).await?
                 };
-                after = last;
-                self.report("messages", index as f64 + last as f64 / newest as f64, strands.len() as f64);
+                left = if way == Way::Up { (last, left.1) } else { (left.0, last - 1) };
+                self.report(
+                    "messages",
+                    (index + 1) as f64 - (left.1 - left.0) as f64 / newest as f64,
+                    strands.len() as f64,
+                );
             }
         }
         Ok(total as u64)

@@ -28,10 +28,10 @@ impl Admin {
         })
     }
 
-    /// Makes the log a partitioned table, with this many positions in each partition, and returns whether it was not
-    /// one yet. Services then add and drop partitions by themselves. It needs PostgreSQL, and the tables' owner.
+    /// Makes the log a partitioned table, with this many positions in each partition, and returns whether that changed
+    /// anything. Services then add and drop partitions by themselves. It needs PostgreSQL, and the tables' owner.
     ///
-    /// Publishers wait while the events that the log has are read once.
+    /// Publishers wait while the events that have no partition are read once.
     pub async fn partition_log(&self, events_per_partition: u64) -> Result<bool> {
         self.store.ensure_migrated().await?;
         let changed = self.for_real()?.partition_log(events_per_partition).await?;
@@ -81,16 +81,20 @@ impl Store {
     ) -> Result<usize> {
         let before =
             |time: i64, age: Duration| time.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-        let (mut pruned, mut imported, mut earliest) = (0, None, Some(i64::MAX));
+        let (mut pruned, mut imported, mut earliest, mut asked) = (0, None, Some(i64::MAX), Ok(()));
         for (topic, stream) in transact!(self, Read, |tx| tx.streams(group).await?)? {
             let oldest = if transport.is_local() {
                 transact!(self, Read, |tx| tx.oldest_event().await?)?
             } else {
-                transport.0.oldest_record(&topic).await?
+                // One topic that cannot be read must not keep the others' marks.
+                transport.0.oldest_record(&topic).await.unwrap_or_else(|error| {
+                    asked = Err(error);
+                    Some(i64::MIN)
+                })
             };
             let by_age = age.map(|age| before(chrono::Utc::now().timestamp_millis(), age));
             let limit = oldest.map(|oldest| before(oldest, MARK_MARGIN)).or(by_age);
-            if let Some(limit) = limit {
+            if let Some(limit) = limit.filter(|limit| *limit > 0) {
                 pruned += self.prune_marks(stream, limit).await?;
             }
             (imported, earliest) = (stream.imported(), earliest.min(limit));
@@ -99,6 +103,6 @@ impl Store {
         if let Some((imported, limit)) = imported.zip(earliest) {
             pruned += self.prune_marks(imported, limit).await?;
         }
-        Ok(pruned)
+        asked.map(|()| pruned)
     }
 }

@@ -4,13 +4,11 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{
-    Admin, among,
-    control::{ensure_stopped, feed_of},
-};
+use super::{Admin, among, control::feed_of};
 use crate::{
     Error, Queue, Result, Transport,
-    store::{Again, QueueRow, StreamId, Sweep, Tx, transact},
+    store::{Again, QueueId, QueueRow, StreamId, Tx, transact},
+    transport::Extent,
 };
 
 /// How far back a group goes, and whether its handlers publish again.
@@ -32,7 +30,7 @@ impl Rewind {
         Self { to: Some(time), quiet: false }
     }
 
-    /// Drops what handlers publish for a message that they have had before. Messages that were stored or unread at the
+    /// Drops what handlers publish or cancel for a message that they have had before. Messages that were stored or unread at the
     /// rewind, and new ones, publish as usual.
     pub fn without_publishing(self) -> Self {
         Self { quiet: true, ..self }
@@ -57,6 +55,8 @@ struct Course {
     offsets: Vec<(StreamId, i32, i64)>,
     again: Vec<Again>,
     oldest: Option<i64>,
+    streams: Vec<StreamId>,
+    marks: usize,
 }
 
 impl Admin {
@@ -73,131 +73,171 @@ impl Admin {
         rewind: Rewind,
     ) -> Result<Rewound> {
         let (transport, queue, queues) = (transport.into(), Queue::group(group), self.queues().await?);
-        let (row, since) =
-            (among(&queues, &queue)?, rewind.to.map_or(i64::MIN, |time| time.timestamp_millis()));
-        let feed = feed_of(&queues, &queue).filter(|_| transport.is_local());
+        let row = among(&queues, &queue)?;
+        // One that was cut short has gone part of its way, so this one goes at least as far.
+        let since = rewind
+            .to
+            .map_or(i64::MIN, |time| time.timestamp_millis())
+            .min(row.rewinding_to.unwrap_or(i64::MAX));
+        if row.reads_log != transport.is_local() {
+            return Err(Error::Refused(format!("{queue} does not read from this transport")));
+        }
         if !self.dry_run {
-            transact!(self.store, Read, |tx| ensure_paused(&mut tx, &queue).await?)?;
+            transact!(self.store, Read, |tx| ensure_stopped(&mut tx, row).await?)?;
         }
-        let course = match feed {
-            Some(_) => Course {
-                again: vec![Again::Logged { since }],
-                oldest: transact!(self.store, Read, |tx| tx.oldest_event().await?)?,
-                ..Course::default()
-            },
-            None => self.course(row, &transport, rewind.to.map(|_| since)).await?,
+        let course = self.course(row, &transport, since).await?;
+        let coming_again =
+            async || transact!(self.store, OperatorRead, |tx| tx.coming_again(row.id, &course.again).await?);
+        let rewound = |steps: &[Vec<i64>]| Rewound {
+            marks: course.marks as u64,
+            stored_messages: steps.iter().map(|ids| ids.len() as u64).sum(),
+            reaches_back_to: course.oldest.and_then(DateTime::from_timestamp_millis),
         };
-
-        let (streams, steps) = transact!(self.store, OperatorRead, |tx| {
-            (tx.streams_with_marks(row.id).await?, tx.coming_again(row.id, &course.again).await?)
-        })?;
-        let (mut marks, stored) = (0, steps.iter().map(Vec::len).sum::<usize>());
-        for &stream in streams.iter().filter(|stream| !stream.is_quiet()) {
-            marks += self.dry_run().sweep_all(stream, since, false).await?;
-        }
-        if marks > 0 && course.again.is_empty() {
-            // Were the marks forgotten, a projection that has been emptied would stay so.
-            return Err(Error::Refused(format!(
-                "the broker has none of the {marks} records that {queue} would handle again"
-            )));
-        }
-        let reaches_back_to = course.oldest.and_then(DateTime::from_timestamp_millis);
-        let rewound = Rewound { marks: marks as u64, stored_messages: stored as u64, reaches_back_to };
         if self.dry_run {
-            return Ok(rewound);
+            return Ok(rewound(&coming_again().await?));
         }
 
-        let to = rewind.to.map_or("the start".into(), |time| format!("{time:?}"));
+        let to =
+            DateTime::from_timestamp_millis(since).map_or("the start".into(), |time| format!("{time:?}"));
         let mut deed = self.deed(
             "rewind",
             format!("{queue} to {to}{}", if rewind.quiet { ", without publishing" } else { "" }),
         );
-        transact!(self.store, Operator, |tx| {
-            tx.lock_queue(row.id).await?;
-            ensure_paused(&mut tx, &queue).await?;
-            tx.begin_rewind(row.id).await?;
+        let era = transact!(self.store, Operator, |tx| {
+            ensure_era(&mut tx, row.id).await?;
+            ensure_stopped(&mut tx, row).await?;
+            tx.begin_rewind(row.id, since, rewind.quiet).await?;
             for &(stream, partition, offset) in &course.offsets {
                 tx.set_next_offset(stream, partition, offset).await?;
             }
-            if let Some(feed) = feed {
-                tx.restart_relay(feed.id).await?;
+            if let Some(feed) = feed_of(&queues, &queue).filter(|_| row.reads_log)
+                && !tx.rewind_feed(feed.id, row.id, since).await?
+                && course.marks > 0
+            {
+                return Err(Error::Refused(format!(
+                    "the log has none of the events that {queue} would handle again"
+                )));
             }
-            tx.record(&mut deed, marks).await?;
+            tx.record(&mut deed, course.marks).await?;
+            among(&tx.queues().await?, &queue)?.id
         })?;
+        // Only now is the log kept from being pruned.
+        let steps = coming_again().await?;
         for (step, ids) in steps.iter().enumerate() {
-            transact!(self.store, Operator, |tx| tx.unstore(row.id, ids).await?)?;
+            transact!(self.store, Operator, |tx| {
+                ensure_era(&mut tx, era).await?;
+                tx.unstore(row.id, ids).await?
+            })?;
             self.report("messages", step as f64, steps.len() as f64);
         }
-        for &stream in streams.iter().filter(|stream| !(stream.is_quiet() && rewind.quiet)) {
-            self.sweep_all(stream, since, rewind.quiet).await?;
+        let mut swept = 0;
+        for &stream in &course.streams {
+            swept += self
+                .sweep(stream, since, Some(era), |more| (swept + more) as f64 / course.marks as f64)
+                .await?;
         }
-        transact!(self.store, Operator, |tx| tx.end_rewind(row.id).await?)?;
-        Ok(rewound)
+        transact!(self.store, Operator, |tx| {
+            ensure_era(&mut tx, era).await?;
+            tx.end_rewind(row.id).await?
+        })?;
+        Ok(rewound(&steps))
     }
 
-    async fn course(&self, group: &QueueRow, transport: &Transport, since: Option<i64>) -> Result<Course> {
-        let (streams, saved) = transact!(self.store, Read, |tx| (
-            tx.streams(group.id).await?,
-            tx.next_offsets(group.id).await?
-        ))?;
+    async fn course(&self, group: &QueueRow, transport: &Transport, since: i64) -> Result<Course> {
+        let (streams, routes, saved, logged) = transact!(self.store, Read, |tx| {
+            (
+                tx.streams_with_marks(group.id).await?,
+                tx.routes(group.id).await?,
+                tx.next_offsets(group.id).await?,
+                tx.oldest_event().await?,
+            )
+        })?;
         let mut course = Course::default();
-        for (topic, stream) in streams {
-            let cannot = || {
-                Error::Refused(format!(
-                    "{} cannot read topic {topic:?} again from this transport",
-                    group.queue
-                ))
+        if group.reads_log {
+            (course.again, course.oldest) = (vec![Again::Logged { since }], logged);
+        }
+        // Imported marks have no topic. A topic that has no route any more is not read.
+        for (topic, stream) in streams
+            .into_iter()
+            .filter(|(topic, _)| topic.is_empty() || routes.iter().any(|route| route.0 == *topic))
+        {
+            // How many there are is not known yet.
+            let marks = self.sweep(stream, since, None, |found| found as f64 / (found as f64 + 1e6)).await?;
+            course.marks += marks;
+            course.streams.push(stream);
+            if group.reads_log || topic.is_empty() {
+                continue;
+            }
+            let refuse = |why: &str| {
+                Error::Refused(format!("{} cannot read topic {topic:?} again: {why}", group.queue))
             };
-            let partitions =
-                transport.0.partitions(group.queue.name(), &topic, since).await?.ok_or_else(cannot)?;
+            let partitions = transport
+                .0
+                .partitions(group.queue.name(), &topic, (since > i64::MIN).then_some(since))
+                .await?;
+            let partitions = partitions.ok_or_else(|| refuse("its transport has no offsets"))?;
+            if marks > 0 && partitions.iter().all(|partition| partition.first_since == partition.high) {
+                // Were the marks forgotten, a projection that has been emptied would stay so.
+                return Err(refuse(
+                    "the broker has none of those records; check the topic prefix and mappings",
+                ));
+            }
             let oldest = transport.0.oldest_record(&topic).await?;
             course.oldest = course.oldest.into_iter().chain(oldest).min();
-            for partition in partitions {
+            for Extent { number, low, high, first_since, committed } in partitions {
                 // A group that had not come so far is not moved forward.
-                let reached = saved.get(&(topic.clone(), partition.number)).copied().or(partition.committed);
-                let from = partition.first_since.min(reached.unwrap_or(partition.low));
-                course.offsets.push((stream, partition.number, from));
-                if partition.first_since < partition.high {
-                    let (from, to, oldest) =
-                        (from.max(partition.low), partition.high, oldest.unwrap_or(i64::MAX));
-                    course.again.push(Again::Offsets {
-                        topic: topic.clone(),
-                        partition: partition.number,
-                        from,
-                        to,
-                        oldest,
-                    });
-                }
+                let from = first_since
+                    .min(saved.get(&(topic.clone(), number)).copied().or(committed).unwrap_or(low));
+                course.offsets.push((stream, number, from));
+                let (topic, from, oldest) = (topic.clone(), from.max(low), oldest.unwrap_or(i64::MAX));
+                course.again.push(Again::Offsets { topic, partition: number, from, to: high, oldest });
             }
         }
         Ok(course)
     }
 
-    /// Forgets a stream's marks from this time on, and returns how many.
-    pub(super) async fn sweep_all(&self, stream: StreamId, since: i64, quiet: bool) -> Result<usize> {
-        let (sweep, mut from, mut total) =
-            (Sweep { since, quiet, really: !self.dry_run }, Some(Uuid::nil()), 0);
-        let mut steps = 0.0;
+    /// Counts a stream's marks from this time on and, given the rewind's era, forgets them.
+    async fn sweep(
+        &self,
+        stream: StreamId,
+        since: i64,
+        era: Option<QueueId>,
+        progress: impl Fn(usize) -> f64,
+    ) -> Result<usize> {
+        let (mut from, mut total) = (Some(Uuid::nil()), 0);
         while let Some(low) = from {
             let swept;
-            (swept, from) = if self.dry_run {
-                transact!(self.store, OperatorRead, |tx| tx.sweep_marks(stream, low, sweep).await?)?
-            } else {
-                transact!(self.store, Operator, |tx| tx.sweep_marks(stream, low, sweep).await?)?
+            (swept, from) = match era {
+                None => transact!(self.store, OperatorRead, |tx| tx
+                    .sweep_marks(stream, low, since, false)
+                    .await?)?,
+                Some(era) => transact!(self.store, Operator, |tx| {
+                    ensure_era(&mut tx, era).await?;
+                    tx.sweep_marks(stream, low, since, true).await?
+                })?,
             };
             total += swept;
-            // Ids that are times say nothing of how many are left.
-            steps += 1.0;
-            self.report("marks", steps, steps + 500.0);
+            self.report(if era.is_some() { "marks" } else { "counting" }, progress(total), 1.0);
         }
         Ok(total)
     }
 }
 
-async fn ensure_paused(tx: &mut Tx<'_>, queue: &Queue) -> Result<()> {
-    let row = among(&tx.queues().await?, queue)?.clone();
-    if row.paused_at.is_none() {
-        return Err(Error::Refused(format!("{queue} is not paused")));
+/// A rewind must not go on beside another, which may end and let the group be resumed.
+async fn ensure_era(tx: &mut Tx<'_>, group: QueueId) -> Result<()> {
+    match tx.lock_queue(group).await? {
+        Some((now, true)) if now == group => Ok(()),
+        _ => Err(Error::Refused(
+            "the group has been resumed or rewound, or the database restarted, since this rewind began"
+                .into(),
+        )),
     }
-    ensure_stopped(tx, &row).await
+}
+
+async fn ensure_stopped(tx: &mut Tx<'_>, row: &QueueRow) -> Result<()> {
+    Err(Error::Refused(match &tx.replicas(row.id).await?[..] {
+        _ if row.paused_at.is_none() => format!("{} is not paused", row.queue),
+        [] => return Ok(()),
+        running => format!("{} is still at work on {}", row.queue, running.join(", ")),
+    }))
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Admin;
 use crate::{
     Count, MessageState, Queue, Result, Transport,
-    store::{QueueRow, TABLES_CHORE, Tx, transact},
+    store::{QueueRow, Tx, transact},
 };
 
 /// Every relay and group at one moment.
@@ -21,8 +21,8 @@ pub struct Status {
     pub groups: Vec<QueueStatus>,
     /// Events that are not due yet.
     pub delayed: Count,
-    /// When retention last ran to its end, or else when a service first ran.
-    pub pruned_at: Option<DateTime<Utc>>,
+    /// When the first of retention's chores is due. It stays in the past for as long as that fails.
+    pub pruning_due_at: Option<DateTime<Utc>>,
 }
 
 /// What relays and groups have in common.
@@ -32,6 +32,8 @@ pub struct QueueStatus {
     /// Which it is.
     #[serde(flatten)]
     pub queue: Queue,
+    /// Whether it is a group that reads the log itself, with no broker.
+    pub reads_log: bool,
     /// Since when it is paused.
     pub paused_at: Option<DateTime<Utc>>,
     /// The processes that run it, as `host:pid`.
@@ -83,11 +85,6 @@ impl Status {
         self.relays.iter().map(|relay| &relay.queue).chain(&self.groups)
     }
 
-    /// Whether this group reads the log itself, with no broker.
-    pub fn is_local(&self, group: &str) -> bool {
-        self.relays.iter().any(|relay| relay.queue.queue.name() == crate::relay::local_relay_of(group))
-    }
-
     /// How long before [`at`](Self::at) a time is.
     pub fn age_of(&self, time: DateTime<Utc>) -> std::time::Duration {
         (self.at - time).to_std().unwrap_or_default()
@@ -120,7 +117,7 @@ impl Admin {
                 relays,
                 groups,
                 delayed: tx.count_delayed().await?,
-                pruned_at: tx.chore_done_at(TABLES_CHORE).await?,
+                pruning_due_at: tx.chores_wanted_at().await?,
             }
         })
     }
@@ -150,6 +147,7 @@ async fn queue_status(tx: &mut Tx<'_>, row: &QueueRow, now: DateTime<Utc>) -> sq
     let losses = tx.losses(row.id).await?.into_iter().filter(|lost| now - lost.found_at < TimeDelta::days(1));
     Ok(QueueStatus {
         queue: row.queue.clone(),
+        reads_log: row.reads_log,
         paused_at: row.paused_at,
         lost_records: losses.map(|lost| lost.offsets.end().abs_diff(*lost.offsets.start()) + 1).sum(),
         replicas: tx.replicas(row.id).await?,

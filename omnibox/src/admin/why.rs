@@ -73,7 +73,7 @@ pub struct LatestEvent {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Whereabouts {
-    /// It has not come to it, or is working on it.
+    /// It has not come to it, or is working on it. An event that a group ignores leaves no trace, and stays so.
     Pending,
     /// It has stored it.
     Stored,

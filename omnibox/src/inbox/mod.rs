@@ -17,7 +17,7 @@ use std::{
 pub use group::Group;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{Semaphore, mpsc},
     task::JoinSet,
 };
 use tracing::Instrument as _;
@@ -29,7 +29,7 @@ use crate::{
     message::{Kind, Message, Registration},
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, transact},
-    transport::{Assignment, Bookmarks, Delivery, Membership, Subscription},
+    transport::{Assignment, Delivery, Membership, Question, Subscription},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,11 +59,17 @@ pub(crate) struct Inbox {
 
 impl RegisteredGroup {
     /// Tells the group's other binaries what this one handles.
-    pub(crate) async fn register(store: &Store, group: Group, router: Router) -> Result<Self> {
+    pub(crate) async fn register(
+        store: &Store,
+        group: Group,
+        router: Router,
+        reads_log: bool,
+    ) -> Result<Self> {
         let (policy, ours) = (group.0, router.registrations());
         let (queue, all) = transact!(store, Write, |tx| {
             let queue = tx.register(Role::Group, &policy.name).await?;
             tx.add_routes(queue, &ours).await?;
+            tx.set_reads_log(queue, reads_log).await?;
             (queue, tx.routes(queue).await?)
         })?;
         router.log(&policy.name);
@@ -124,12 +130,12 @@ impl Inbox {
     async fn consume(&self) -> Result<()> {
         let Dispatcher { context, policy, .. } = &*self.dispatcher;
         let handover = self.longest_timeout + context.lease;
-        let (bookmarks, asks) = mpsc::channel(1);
+        let (questions, asks) = mpsc::channel(1);
         let membership = Membership {
             group: &policy.name,
             topics: &self.topics,
             handover,
-            bookmarks,
+            questions,
             health: &context.health,
         };
         let Subscription { mut deliveries, left } = self.transport.0.subscribe(membership)?;
@@ -221,16 +227,23 @@ impl Inbox {
         }
         let Context { store, stop, .. } = &*self.dispatcher.context;
         let messages: Vec<_> = arrivals.iter().map(|each| (each.stream, &*each.message)).collect();
-        let look_up = || async { transact!(store, Read, |tx| tx.handled_before(&messages).await?) };
+        let look_up = || async {
+            transact!(store, Read, |tx| tx.handled_before(self.dispatcher.queue, &messages).await?)
+        };
         let Some(handled) = Patience::until_done("look up marks", stop, look_up).await else { return };
         handled.into_iter().for_each(|index| Arc::make_mut(&mut arrivals[index].message).quiet = true);
         arrivals.drain(..).for_each(|arrival| self.dispatcher.submit(arrival));
     }
 
-    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<oneshot::Sender<Bookmarks>>) -> Infallible {
+    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> Infallible {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        while let Some(reply) = asks.recv().await {
-            let read = || async { transact!(context.store, Read, |tx| tx.next_offsets(*queue).await?) };
+        while let Some((committed, reply)) = asks.recv().await {
+            let read = || async {
+                transact!(context.store, Write, |tx| {
+                    tx.add_partitions(*queue, &committed).await?;
+                    tx.next_offsets(*queue).await?
+                })
+            };
             if let Some(bookmarks) =
                 Patience::until_done("read the group's offsets", &context.stop, read).await
             {

@@ -36,8 +36,8 @@ impl Metric {
     pub(crate) const LOST: Self =
         Self("omnibox_lost_records", "Offsets found in the last day to have expired unread");
     pub(crate) const DELAYED: Self = Self("omnibox_delayed_events", "Events that are not due yet");
-    pub(crate) const PRUNING_AGE: Self =
-        Self("omnibox_pruning_age_seconds", "Time since retention last ran to its end");
+    pub(crate) const PRUNING_OVERDUE: Self =
+        Self("omnibox_pruning_overdue_seconds", "How long a chore of retention has been due");
     pub(crate) const LIVE: Self = Self("omnibox_live", "Whether every background task makes progress");
     pub(crate) const READY: Self = Self("omnibox_ready", "Whether the service runs and its database answers");
 

@@ -26,12 +26,16 @@ pub(crate) fn quietly<F: Future>(quiet: bool, future: F) -> TaskLocalFuture<bool
     QUIET.scope(quiet, future)
 }
 
+pub(super) fn is_quiet() -> bool {
+    QUIET.try_with(|quiet| *quiet).unwrap_or(false)
+}
+
 /// Fills in what the draft leaves unset, if a handler is running.
 pub(crate) fn inherit(mut draft: Draft) -> Draft {
     if !draft.has_cause {
         let _outside_a_handler = CAUSE.try_with(|cause| draft.inherit_from(cause));
     }
-    draft.quiet |= QUIET.try_with(|quiet| *quiet).unwrap_or(false);
+    draft.quiet |= is_quiet();
     draft
 }
 

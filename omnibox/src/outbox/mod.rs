@@ -110,8 +110,8 @@ impl Outbox {
         tx: &'a mut Transaction<'_, DB>,
         event_id: Uuid,
     ) -> BoxFuture<'a, Result<bool>> {
-        let mut writer = Writer::new::<DB>(tx, &self.schema);
-        Box::pin(async move { Ok(writer.cancel(event_id).await?) })
+        let (mut writer, quiet) = (Writer::new::<DB>(tx, &self.schema), cause::is_quiet());
+        Box::pin(async move { Ok(!quiet && writer.cancel(event_id).await?) })
     }
 }
 

@@ -161,7 +161,9 @@ impl<DB: Database> Builder<DB> {
             }
         }
         for (group, router, transport) in self.groups {
-            let group = RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?).await?;
+            let group =
+                RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?, transport.is_local())
+                    .await?;
             let feed = if transport.is_local() {
                 Some(Box::new(RegisteredRelay::register_local(&store, &group).await?))
             } else {

@@ -40,13 +40,14 @@ impl Run {
         let store = &self.shared.store;
         let work = async {
             let retention = transact!(store, Read, |tx| tx.retention().await?)?;
-            let partitioned = store.tend_partitions().await?;
+            // Rows are pruned whatever becomes of the partitions.
+            let partitioned = store.tend_partitions().await;
             self.count("records", store.prune_records().await?);
             self.count("idempotency_keys", store.prune_idempotency_keys(retention.idempotency_keys).await?);
             // A partition is given time to go whole. What is left is of a slow one, or of the default one.
-            let grace = if partitioned { retention.events / 7 } else { Duration::ZERO };
+            let grace = if let Ok(false) = partitioned { Duration::ZERO } else { retention.events / 7 };
             self.count("log", store.prune_log(retention.events + grace).await?);
-            Ok(TABLES_EVERY.min(retention.events / 10))
+            partitioned.map(|_| TABLES_EVERY.min(retention.events / 10))
         };
         self.if_due(TABLES_CHORE, TABLES_EVERY, Box::pin(work)).await;
     }

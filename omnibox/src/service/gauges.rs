@@ -44,7 +44,7 @@ impl Run {
         let (schema, mut gauges) = (self.shared.store.schema(), HashMap::<_, Vec<_>>::new());
         let age = |time: Option<_>| time.map_or(0.0, |time| status.age_of(time).as_secs_f64());
         Metric::DELAYED.gauge(&Labels::of(schema)).set(status.delayed.value as f64);
-        Metric::PRUNING_AGE.gauge(&Labels::of(schema)).set(age(status.pruned_at));
+        Metric::PRUNING_OVERDUE.gauge(&Labels::of(schema)).set(age(status.pruning_due_at));
 
         let mut set = |queue: &Queue, metric: Metric, state: Option<&str>, value: f64| {
             let labels = Labels::of_queue(schema, queue.role(), queue.name());

@@ -96,6 +96,12 @@ impl Unit {
 
     /// Runs until the service stops.
     pub(super) async fn supervise(&self, run: &Run, manned: &Manned) -> Result<()> {
+        let ended = self.serve_each_era(run, manned).await;
+        self.leave(run).await;
+        ended
+    }
+
+    async fn serve_each_era(&self, run: &Run, manned: &Manned) -> Result<()> {
         let (stop, mut patience) = (&run.shared.stop, Patience::new());
         let (role, name) = (self.policy().role.as_str(), &*self.policy().name);
         while let Some(entered) = stop.run_until_cancelled(self.enter(run)).await {
@@ -103,7 +109,6 @@ impl Unit {
                 Ok(Some(queues)) => {
                     let served = self.serve(run, &queues, manned).await;
                     *manned.lock() = None;
-                    self.leave(run).await;
                     served?;
                     patience = Patience::new();
                 }
@@ -111,8 +116,13 @@ impl Unit {
                     if manned.lock().replace(Crew::default()).is_none() {
                         tracing::warn!(role, name, "paused by an operator");
                     }
-                    let mut roll = run.roll.subscribe();
-                    stop.run_until_cancelled(roll.changed()).await;
+                    let (mut roll, queues) = (run.roll.subscribe(), self.queues());
+                    let paused = |row: &QueueRow| {
+                        row.paused_at.is_some() && queues.iter().any(|queue| row.id.is(*queue))
+                    };
+                    let resumed =
+                        async { while roll.changed().await.is_ok() && roll.borrow().iter().any(paused) {} };
+                    stop.run_until_cancelled(resumed).await;
                 }
                 Err(error @ Error::Database(_)) => _ = patience.wait("start", &error, stop).await,
                 Err(error) => return Err(error),
@@ -125,24 +135,20 @@ impl Unit {
     async fn enter(&self, run: &Run) -> Result<Option<Vec<QueueId>>> {
         let Context { store, process, .. } = &run.shared;
         transact!(store, Write, |tx| {
-            let mut entered = Vec::new();
+            let (mut queues, mut paused) = (Vec::new(), false);
+            // The lock makes a pause either come first, or see this replica at work.
             for queue in self.queues() {
-                entered.extend(tx.enter(queue, process).await?);
+                let Policy { role, name, .. } = self.policy();
+                let retired =
+                    || Error::Unknown(format!("{} {name:?} any more: it has been retired", role.as_str()));
+                let (queue, is_paused) = tx.lock_queue(queue).await?.ok_or_else(retired)?;
+                queues.push(queue);
+                paused |= is_paused;
             }
-            if entered.len() < self.queues().len() {
-                let known = tx.queues().await?;
-                if !self.queues().iter().all(|queue| known.iter().any(|row| row.id.is(*queue))) {
-                    let Policy { role, name, .. } = self.policy();
-                    return Err(Error::Unknown(format!(
-                        "{} {name:?} any more: it has been retired",
-                        role.as_str()
-                    )));
-                }
-                for queue in entered.drain(..) {
-                    tx.leave(queue, process).await?;
-                }
+            for &queue in &queues {
+                tx.enter(queue, process, !paused).await?;
             }
-            Some(entered).filter(|entered| !entered.is_empty())
+            (!paused).then_some(queues)
         })
     }
 

@@ -101,7 +101,7 @@ impl Tx<'_> {
 
     pub(crate) async fn put_chore_off(&mut self, name: &str, by: Duration) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.chores (name, due_at, done_at) VALUES ($1, {now+ $2}, {now})
+            "INSERT INTO omnibox.chores (name, due_at, wanted_at) VALUES ($1, {now+ $2}, {now+ $2})
              ON CONFLICT (name) DO UPDATE SET due_at = excluded.due_at",
         )
         .bind(name)
@@ -112,15 +112,18 @@ impl Tx<'_> {
 
     pub(crate) async fn finish_chore(&mut self, name: &str, again_in: Duration) -> sqlx::Result<()> {
         let query =
-            self.query("UPDATE omnibox.chores SET due_at = {now+ $2}, done_at = {now} WHERE name = $1");
+            self.query("UPDATE omnibox.chores SET due_at = {now+ $2}, wanted_at = {now+ $2} WHERE name = $1");
         query.bind(name).bind(again_in.as_secs_f64()).run().await
     }
 
-    /// When it last ran to its end, or was first known.
-    pub(crate) async fn chore_done_at(&mut self, name: &str) -> sqlx::Result<Option<DateTime<Utc>>> {
-        self.query("SELECT done_at FROM omnibox.chores WHERE name = $1")
-            .bind(name)
-            .optional(|row| row.get(0))
-            .await
+    /// The marks of a group that is not running wait for it.
+    pub(crate) async fn chores_wanted_at(&mut self) -> sqlx::Result<Option<DateTime<Utc>>> {
+        self.query(
+            "SELECT min(wanted_at) FROM omnibox.chores
+             WHERE name = $1 OR name IN (SELECT 'marks ' || queue FROM omnibox.replicas WHERE alive_until > {now})",
+        )
+        .bind(TABLES_CHORE)
+        .one(|row| row.get(0))
+        .await
     }
 }

@@ -158,7 +158,9 @@ macro_rules! wanted {
 /// Positions that a relay is to read again, and the events among them.
 #[derive(Default)]
 pub(crate) struct Runs {
-    ranges: Vec<(i64, i64)>,
+    pub ranges: Vec<(i64, i64)>,
+    /// The last range goes on unless an event that is not wanted comes next.
+    open: bool,
     pub events: usize,
     pub oldest: Option<DateTime<Utc>>,
 }
@@ -201,32 +203,31 @@ impl Tx<'_> {
         Ok(found)
     }
 
-    /// Those in this range that the relay has passed, as runs that hold no other event.
+    /// Adds those in this range that the relay has passed, as runs that hold no other event.
     pub(crate) async fn passed_runs(
         &mut self,
         relay: QueueId,
         wanted: &Events,
         range: &RangeInclusive<i64>,
-    ) -> sqlx::Result<Runs> {
+        runs: &mut Runs,
+    ) -> sqlx::Result<()> {
         let sql = concat!(
             "SELECT position, created_at, ", wanted!(), " FROM omnibox.log
              WHERE position BETWEEN $1 AND $2 AND position <= (SELECT position FROM omnibox.relays WHERE queue = $9)
              ORDER BY position"
         );
-        let (mut runs, mut open) = (Runs::default(), false);
         let each = |row: super::query::Row| {
             let (position, is_wanted) = (row.get(0)?, row.get::<Option<bool>>(2)? == Some(true));
             if is_wanted {
-                let first = runs.ranges.pop_if(|_| open).map_or(position, |(first, _)| first);
+                let first = runs.ranges.pop_if(|_| runs.open).map_or(position, |(first, _)| first);
                 runs.ranges.push((first, position));
                 runs.events += 1;
                 runs.oldest = runs.oldest.or(Some(row.get(1)?));
             }
-            open = is_wanted;
+            runs.open = is_wanted;
             Ok(true)
         };
-        wanted.bind(self.query(sql), range).bind(relay.0).each(each).await?;
-        Ok(runs)
+        wanted.bind(self.query(sql), range).bind(relay.0).each(each).await
     }
 
     /// Makes gaps of them, and has the relay's leader start over from what is saved.

@@ -88,9 +88,10 @@ impl Tx<'_> {
     ) -> sqlx::Result<()> {
         let query = self.query(if self.store.is_postgres() {
             select_events!(
-                "FROM {rows low=$1 high=$2}, LATERAL (
+                // The numbers let the sort stop at the limit, where it would else take that many rows of every gap.
+                "FROM unnest($1, $2) WITH ORDINALITY AS gap (low, high, n), LATERAL (
                     SELECT * FROM omnibox.log WHERE position BETWEEN low AND high ORDER BY position LIMIT $3
-                 ) AS log ORDER BY position LIMIT $3"
+                 ) AS log ORDER BY n, position LIMIT $3"
             )
         } else {
             // Runs once for each gap. SQLite has only those that a replay has made.

@@ -80,21 +80,22 @@ impl Tx<'_> {
     /// Which of these messages, all of one group, were handled before a quiet rewind.
     pub(crate) async fn handled_before(
         &mut self,
+        group: QueueId,
         messages: &[(StreamId, &Message)],
     ) -> sqlx::Result<Vec<usize>> {
         let each = || messages.iter().map(|(_, message)| *message);
-        self.query(concat!(
-            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5 since=$6}
-             WHERE EXISTS (SELECT 1 FROM omnibox.marks AS old WHERE old.stream = -given.stream AND old.id = given.id)
-                OR ",
-            is_imported!("-given.imported", "given.id", "given.place", "given.since")
-        ))
+        self.query(
+            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5} WHERE EXISTS (
+                SELECT 1 FROM omnibox.marks AS old
+                WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place)
+                AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6))",
+        )
         .column(0..messages.len() as i64)
         .column(messages.iter().map(|(stream, _)| stream.0))
         .column(each().map(|message| message.mark))
         .column(messages.iter().map(|(stream, _)| stream.1))
         .column(each().map(place_of))
-        .column(each().map(handled_since))
+        .bind(group.0)
         .all(|row| Ok(row.get::<i64>(0)? as usize))
         .await
     }

@@ -59,7 +59,7 @@ impl Store {
         transact!(self, Read, |tx| tx.applied_migrations().await?.unwrap_or(0))
     }
 
-    /// Returns whether the log was not partitioned yet.
+    /// Returns whether that changed anything.
     pub(crate) async fn partition_log(&self, size: u64) -> Result<bool> {
         if !self.is_postgres() {
             return Err(Error::setup("only PostgreSQL can partition the log"));

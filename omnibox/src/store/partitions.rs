@@ -45,7 +45,7 @@ impl Tx<'_> {
     pub(crate) async fn take_over(&mut self, reader: Reader, first: i64) -> sqlx::Result<Handover> {
         let left = self
             .query(
-                "SELECT reader IS NOT NULL, next_offset FROM omnibox.partitions
+                "SELECT reader IS NOT NULL, nullif(next_offset, -1) FROM omnibox.partitions
                  WHERE stream = $1 AND number = $2 {for update}",
             )
             .bind(reader.stream.0)
@@ -54,7 +54,7 @@ impl Tx<'_> {
             .await?;
         self.query(
             "INSERT INTO omnibox.partitions AS saved (stream, number, reader, next_offset) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(saved.next_offset, $4)",
+             ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(nullif(saved.next_offset, -1), $4)",
         )
         .bind(reader.stream.0)
         .bind(reader.partition)
@@ -63,6 +63,25 @@ impl Tx<'_> {
         .run()
         .await?;
         Ok(left.unwrap_or_default())
+    }
+
+    /// Notes where partitions begin for the group, before it has done anything there that a failover could undo.
+    pub(crate) async fn add_partitions(
+        &mut self,
+        group: QueueId,
+        all: &HashMap<(String, i32), i64>,
+    ) -> sqlx::Result<()> {
+        self.query(
+            "INSERT INTO omnibox.partitions (stream, number, next_offset)
+             SELECT id, number, next FROM {rows topic=$2 number=$3 next=$4} JOIN omnibox.streams USING (topic)
+             WHERE queue = $1 ORDER BY id, number ON CONFLICT DO NOTHING",
+        )
+        .bind(group.0)
+        .column(all.keys().map(|(topic, _)| topic.as_str()))
+        .column(all.keys().map(|(_, number)| *number))
+        .column(all.values().copied())
+        .run()
+        .await
     }
 
     /// Where the group goes on, for each topic and partition that it has read.

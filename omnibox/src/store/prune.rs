@@ -1,6 +1,9 @@
 //! Deleting, in small steps, what nobody can need any more.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use uuid::Uuid;
 
@@ -44,6 +47,8 @@ async fn in_steps<F: Future<Output = Result<usize>>>(step: impl Fn() -> F) -> Re
 impl Store {
     /// Deletes events older than `age` that every relay has passed. With no relay, that is none.
     pub(crate) async fn prune_log(&self, age: Duration) -> Result<usize> {
+        // Under an old snapshot, deleted rows would be read again at each step.
+        let from = AtomicI64::new(0);
         in_steps(|| async {
             let pruned = transact!(self, Write, |tx| {
                 tx.lock_schema().await?;
@@ -52,14 +57,16 @@ impl Store {
                 // One statement, so that cursors and gaps are of one moment. A cursor's own row stays.
                 tx.query(
                     "DELETE FROM omnibox.log WHERE created_at < {now+ $1} AND position IN (
-                        SELECT position FROM omnibox.log WHERE position < (SELECT position FROM omnibox.passed)
+                        SELECT position FROM omnibox.log WHERE position > $3 AND position < (SELECT position FROM omnibox.passed)
                         ORDER BY position LIMIT $2
-                     ) RETURNING 1",
+                     ) RETURNING position",
                 )
                 .bind(ago(age))
                 .bind(STEP as i64)
-                .count()
+                .bind(from.load(Relaxed))
+                .all(|row| row.get(0).map(|position| from.fetch_max(position, Relaxed)))
                 .await?
+                .len()
             });
             self.latch(pruned).await
         })

@@ -26,7 +26,8 @@ pub(crate) struct QueueRow {
     pub id: QueueId,
     pub queue: Queue,
     pub paused_at: Option<DateTime<Utc>>,
-    pub rewinding: bool,
+    pub rewinding_to: Option<i64>,
+    pub reads_log: bool,
 }
 
 /// A topic as one group consumes it, and the stream of the group's [imported](super::import) marks.
@@ -141,17 +142,22 @@ impl Tx<'_> {
         query.bind(role.as_str()).bind(name).optional(read_id).await
     }
 
+    pub(crate) async fn set_reads_log(&mut self, group: QueueId, reads_log: bool) -> sqlx::Result<()> {
+        let query = self.query("UPDATE omnibox.queues SET reads_log = $2 WHERE id = $1 AND reads_log <> $2");
+        query.bind(group.0).bind(reads_log).run().await
+    }
+
     /// Relays first, each kind by name.
     pub(crate) async fn queues(&mut self) -> sqlx::Result<Vec<QueueRow>> {
         self.query(
-            "SELECT id, {era}, role, name, paused_at, rewinding FROM omnibox.queues ORDER BY role DESC, name",
+            "SELECT id, {era}, role, name, paused_at, rewinding_to, reads_log FROM omnibox.queues ORDER BY role DESC, name",
         )
         .all(|row| {
             Ok(QueueRow {
                 id: read_id(row)?,
                 queue: Queue::of(row.get(2)?, row.get(3)?),
                 paused_at: row.get(4)?,
-                rewinding: row.get(5)?,
+                rewinding_to: row.get(5)?, reads_log: row.get(6)?,
             })
         })
         .await

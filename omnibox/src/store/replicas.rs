@@ -17,23 +17,31 @@ pub(crate) struct Process {
 }
 
 impl Tx<'_> {
-    /// Records that the process runs this queue, and gives the queue in its present era. `None` if it is paused or gone.
-    pub(crate) async fn enter(&mut self, queue: QueueId, process: &Process) -> sqlx::Result<Option<QueueId>> {
-        // The lock makes a pause either come first, or see this replica.
-        let era =
-            self.query("SELECT {era} FROM omnibox.queues WHERE id = $1 AND paused_at IS NULL {for update}");
-        let Some(era) = era.bind(queue.0).optional(|row| row.get(0)).await? else { return Ok(None) };
+    /// Gives a queue in its present era, and whether it is paused. It stays so until this transaction ends.
+    pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<Option<(QueueId, bool)>> {
+        let query =
+            self.query("SELECT {era}, paused_at IS NOT NULL FROM omnibox.queues WHERE id = $1 {for update}");
+        query.bind(queue.0).optional(|row| Ok((QueueId(queue.0, row.get(0)?), row.get(1)?))).await
+    }
+
+    /// Records that the process has this queue, and whether it is working on it or waiting out a pause.
+    pub(crate) async fn enter(
+        &mut self,
+        queue: QueueId,
+        process: &Process,
+        working: bool,
+    ) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.replicas (id, queue, name, alive_until) VALUES ($1, $2, $3, {now+ $4})
-             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until",
+            "INSERT INTO omnibox.replicas (id, queue, name, alive_until, working) VALUES ($1, $2, $3, {now+ $4}, $5)
+             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until, working = $5",
         )
         .bind(process.id)
         .bind(queue.0)
         .bind(process.name.as_str())
         .bind(process.lease.as_secs_f64())
+        .bind(working)
         .run()
-        .await?;
-        Ok(Some(QueueId(queue.0, era)))
+        .await
     }
 
     pub(crate) async fn stay(&mut self, process: &Process) -> sqlx::Result<()> {
@@ -52,17 +60,21 @@ impl Tx<'_> {
         query.bind(process.id).bind(queue.0).run().await
     }
 
-    /// The names of the processes that run it.
+    /// The names of the processes that are working on it.
     pub(crate) async fn replicas(&mut self, queue: QueueId) -> sqlx::Result<Vec<String>> {
-        let query = self.query(
-            "SELECT name FROM omnibox.replicas WHERE queue = $1 AND alive_until > {now} ORDER BY name",
-        );
-        query.bind(queue.0).all(|row| row.get(0)).await
+        self.processes(queue, true).await
     }
 
-    /// Keeps any process from starting to run it, and any operator from changing it, until this transaction ends.
-    pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
-        self.query("SELECT 1 FROM omnibox.queues WHERE id = $1 {for update}").bind(queue.0).run().await
+    pub(crate) async fn processes(
+        &mut self,
+        queue: QueueId,
+        only_working: bool,
+    ) -> sqlx::Result<Vec<String>> {
+        self.query("SELECT name FROM omnibox.replicas WHERE queue = $1 AND alive_until > {now} AND (working OR NOT $2) ORDER BY name")
+            .bind(queue.0)
+            .bind(only_working)
+            .all(|row| row.get(0))
+            .await
     }
 
     pub(crate) async fn set_paused(&mut self, queue: QueueId, paused: bool) -> sqlx::Result<()> {

@@ -17,10 +17,18 @@ pub(crate) enum Again {
 
 impl Tx<'_> {
     /// Ends the queue's era, and keeps it from being resumed until [`Self::end_rewind`].
-    pub(crate) async fn begin_rewind(&mut self, queue: QueueId) -> sqlx::Result<()> {
-        let query =
-            self.query("UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding = true WHERE id = $1");
-        query.bind(queue.0).run().await?;
+    pub(crate) async fn begin_rewind(&mut self, queue: QueueId, since: i64, quiet: bool) -> sqlx::Result<()> {
+        self.query(
+            "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2,
+                quiet_before = CASE WHEN $3 THEN $4 WHEN quiet_before > $2 THEN $2 ELSE quiet_before END
+             WHERE id = $1",
+        )
+        .bind(queue.0)
+        .bind(since)
+        .bind(quiet)
+        .bind(i64::MAX)
+        .run()
+        .await?;
         // Those that are left have lapsed, and their messages are not to blame for that.
         let query = self.query(
             "UPDATE omnibox.holds SET claim = NULL, due_at = {now} WHERE queue = $1 AND claim IS NOT NULL",
@@ -40,7 +48,7 @@ impl Tx<'_> {
         .bind(chrono::Utc::now().timestamp_millis())
         .run()
         .await?;
-        self.query("UPDATE omnibox.queues SET rewinding = false WHERE id = $1").bind(group.0).run().await
+        self.query("UPDATE omnibox.queues SET rewinding_to = NULL WHERE id = $1").bind(group.0).run().await
     }
 
     pub(crate) async fn set_next_offset(
@@ -60,14 +68,38 @@ impl Tx<'_> {
         .await
     }
 
-    /// Has a relay read the whole log again.
-    pub(crate) async fn restart_relay(&mut self, relay: QueueId) -> sqlx::Result<()> {
+    /// Takes a group's relay back to before the first event that the group read at this time or later. Returns
+    /// whether the log has one.
+    pub(crate) async fn rewind_feed(
+        &mut self,
+        relay: QueueId,
+        group: QueueId,
+        since: i64,
+    ) -> sqlx::Result<bool> {
+        let first = self.query(
+            "SELECT min(position) FROM omnibox.log WHERE event_id IN (
+                SELECT id FROM omnibox.marks WHERE sent_at >= $2
+                AND stream IN (SELECT id FROM omnibox.streams WHERE queue = $1 UNION SELECT -id FROM omnibox.streams WHERE queue = $1))",
+        );
+        let first = match since {
+            i64::MIN => Some(0),
+            _ => first.bind(group.0).bind(since).one(|row| row.get::<Option<i64>>(0)).await?,
+        };
+        let Some(first) = first else { return Ok(false) };
         self.lock_schema().await?;
-        let restart = "UPDATE omnibox.relays SET position = 0, event_id = NULL, holder = NULL, epoch = NULL WHERE queue = $1";
-        for statement in [restart, "DELETE FROM omnibox.gaps WHERE queue = $1"] {
-            self.query(statement).bind(relay.0).run().await?;
+        let before = self.query(
+            "SELECT position, event_id FROM omnibox.log WHERE position < $1 ORDER BY position DESC LIMIT 1",
+        );
+        let (position, id): (Option<i64>, Option<Uuid>) =
+            before.bind(first).optional(|row| Ok((row.get(0)?, row.get(1)?))).await?.unzip();
+        for statement in [
+            "UPDATE omnibox.relays SET position = $2, event_id = $3, holder = NULL, epoch = NULL WHERE queue = $1 AND position > $2",
+            "DELETE FROM omnibox.gaps WHERE queue = $1 AND (low > $2 OR $3 IS NULL)",
+            "UPDATE omnibox.gaps SET high = $2 WHERE queue = $1 AND high > $2 AND $3 IS NOT NULL",
+        ] {
+            self.query(statement).bind(relay.0).bind(position.unwrap_or(0)).bind(id).run().await?;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The ids of the group's stored messages that will come again, in steps.
@@ -118,12 +150,14 @@ impl Tx<'_> {
         self.discard(group, ids).await
     }
 
-    /// One step through a stream's marks. Returns how many are of `sweep.since` or later, and where to go on.
+    /// One step through a stream's marks. Those of this time or later are counted and, if `really`, moved to where they
+    /// only tell that a message has been handled before. Also returns where to go on.
     pub(crate) async fn sweep_marks(
         &mut self,
         stream: StreamId,
         low: Uuid,
-        sweep: Sweep,
+        since: i64,
+        really: bool,
     ) -> sqlx::Result<(usize, Option<Uuid>)> {
         let (high, next) = self.marks_from(stream.0, low).await?;
         let these = "FROM omnibox.marks WHERE stream = $1 AND id BETWEEN $2 AND $3 AND sent_at >= $4";
@@ -131,50 +165,29 @@ impl Tx<'_> {
             "INSERT INTO omnibox.marks (stream, id, sent_at) SELECT -stream, id, sent_at {these} ON CONFLICT DO NOTHING"
         );
         let mut count = 0;
-        for statement in (sweep.quiet && sweep.really)
-            .then_some(keep)
-            .into_iter()
-            .chain([count_or_delete(these, sweep.really)])
-        {
-            count =
-                self.query(&statement).bind(stream.0).bind(low).bind(high).bind(sweep.since).count().await?;
+        for statement in really.then_some(keep).into_iter().chain([count_or_delete(these, really)]) {
+            count = self.query(&statement).bind(stream.0).bind(low).bind(high).bind(since).count().await?;
         }
         Ok((count, next))
     }
 
-    /// Every stream that the group may have marks under: those of quiet rewinds first.
-    pub(crate) async fn streams_with_marks(&mut self, group: QueueId) -> sqlx::Result<Vec<StreamId>> {
-        self.query("SELECT -id FROM omnibox.streams WHERE queue = $1 UNION SELECT id FROM omnibox.streams WHERE queue = $1 ORDER BY 1")
-            .bind(group.0)
-            .all(|row| Ok(StreamId(row.get(0)?, None)))
-            .await
+    /// Every stream that the group may have marks under, that of imported ones included.
+    pub(crate) async fn streams_with_marks(
+        &mut self,
+        group: QueueId,
+    ) -> sqlx::Result<Vec<(String, StreamId)>> {
+        let query = self.query("SELECT topic, id FROM omnibox.streams WHERE queue = $1").bind(group.0);
+        query.all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, None)))).await
     }
 
-    /// Whether any of the group's messages was handled before a quiet rewind.
+    /// Whether any of the group's messages may have to be handled without publishing.
     pub(crate) async fn has_quiet_marks(&mut self, group: QueueId) -> sqlx::Result<bool> {
         let query = self.query(
             "SELECT 1 FROM omnibox.streams AS each_stream WHERE queue = $1
+             AND (SELECT quiet_before FROM omnibox.queues WHERE id = $1) > 0
              AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = -each_stream.id)",
         );
         Ok(query.bind(group.0).count().await? > 0)
-    }
-}
-
-/// What to do with the marks of records sent at a time or later.
-#[derive(Clone, Copy)]
-pub(crate) struct Sweep {
-    /// In milliseconds since 1970.
-    pub since: i64,
-    /// Remembers that their messages were handled.
-    pub quiet: bool,
-    /// Else they are only counted.
-    pub really: bool,
-}
-
-impl StreamId {
-    /// Whether it is where a quiet rewind keeps another stream's marks.
-    pub(crate) fn is_quiet(self) -> bool {
-        self.0 < 0
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 
-use super::{MessageState, Queue, QueueId, QueueRow, Tx, as_limit, query::Query};
+use super::{MessageState, Queue, QueueId, QueueRow, Tx, as_limit};
 use crate::message::{Lane, mark_of};
 
 /// Which stored messages an operation is about: those that meet every condition. A message's number is one too.
@@ -178,19 +178,18 @@ enum By {
     State(&'static str),
 }
 
-macro_rules! select_ids {
-    ($range:literal, $order:literal) => {
-        concat!(
-            "SELECT id FROM omnibox.messages WHERE queue = $1 AND id <= $4 AND ", $range, "
-                AND {contains $6 state}
-                AND ($7 IS NULL OR topic = $7) AND ($8 IS NULL OR key = $8) AND ($9 IS NULL OR event_type = $9)
-                AND ($10 IS NULL OR mark = $10) AND ($11 IS NULL OR {contains error $11})
-                AND ($12 IS NULL OR stored_at >= $12) AND ($13 IS NULL OR stored_at < $13)
-                AND NOT ($14 AND state = 'waiting' AND error IS NULL) AND NOT ($15 AND value IS NULL)
-             ORDER BY ", $order, " LIMIT $5"
-        )
-    };
+/// Which way to go through a strand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Up,
+    Down,
 }
+
+const CONDITIONS: &str = "{contains $6 state}
+    AND ($7 IS NULL OR topic = $7) AND ($8 IS NULL OR key = $8) AND ($9 IS NULL OR event_type = $9)
+    AND ($10 IS NULL OR mark = $10) AND ($11 IS NULL OR {contains error $11})
+    AND ($12 IS NULL OR stored_at >= $12) AND ($13 IS NULL OR stored_at < $13)
+    AND NOT ($14 AND state = 'waiting' AND error IS NULL) AND NOT ($15 AND value IS NULL)";
 
 impl Tx<'_> {
     /// The ids of up to `limit` of a strand's messages, above the first of `ids` and up to the second.
@@ -199,27 +198,33 @@ impl Tx<'_> {
         wanted: &Messages,
         strand: Strand,
         ids: (i64, i64),
+        way: Way,
         limit: usize,
     ) -> sqlx::Result<Vec<i64>> {
+        let sql = |range: &str| {
+            format!("SELECT id FROM omnibox.messages WHERE queue = $1 AND {CONDITIONS} AND {range} LIMIT $5")
+        };
         // With `=` on the middle column, the planner may walk the primary key instead.
-        let query: Query<'_> = match strand.by {
+        let along = |column| match way {
+            Way::Up => sql(&format!(
+                "({column}, id) > ($2, $3) AND {column} <= $2 AND id <= $4 ORDER BY {column}, id"
+            )),
+            Way::Down => sql(&format!(
+                "({column}, id) <= ($2, $4) AND {column} >= $2 AND id > $3 ORDER BY {column} DESC, id DESC"
+            )),
+        };
+        let query = match strand.by {
             By::Id => self
-                .query(select_ids!("id IN (SELECT wanted FROM {rows wanted=$2}) AND id + 0 > $3", "id + 0"))
+                .query(&sql("id IN (SELECT wanted FROM {rows wanted=$2}) AND id + 0 > $3 AND id + 0 <= $4"))
                 .bind(strand.queue.0)
                 .column(wanted.ids.iter().flatten().copied()),
-            By::Lane(lane) => self
-                .query(select_ids!("(lane, id) > ($2, $3) AND lane <= $2", "lane, id"))
-                .bind(strand.queue.0)
-                .bind(lane.0),
-            By::State(state) => self
-                .query(select_ids!("(state, id) > ($2, $3) AND state <= $2", "state, id"))
-                .bind(strand.queue.0)
-                .bind(state),
+            By::Lane(lane) => self.query(&along("lane")).bind(strand.queue.0).bind(lane.0),
+            By::State(state) => self.query(&along("state")).bind(strand.queue.0).bind(state),
         };
         let mut found = query
             .bind(ids.0)
             .bind(ids.1.min(wanted.up_to.unwrap_or(i64::MAX)))
-            .bind(as_limit(limit))
+            .bind(if let By::Id = strand.by { i64::MAX } else { as_limit(limit) })
             .bind(wanted.admitted().collect::<Vec<_>>().join(" "))
             .bind(wanted.topic.as_deref())
             .bind(wanted.key.as_deref())
@@ -232,6 +237,7 @@ impl Tx<'_> {
             .bind(wanted.only_with_payload)
             .all(|row| row.get(0))
             .await?;
+        found.sort_unstable_by_key(|id| if way == Way::Up { *id } else { -id });
         found.truncate(limit);
         Ok(found)
     }
@@ -246,7 +252,7 @@ impl Tx<'_> {
         let lock = "SELECT 1 FROM omnibox.messages WHERE id IN (SELECT wanted FROM {rows wanted=$1}) ORDER BY id {for update}";
         self.query(lock).column(ids.iter().copied()).run().await?;
         let these = wanted.clone().ids(ids.iter().copied());
-        self.select(&these, Strand { queue, by: By::Id }, (0, i64::MAX), ids.len()).await
+        self.select(&these, Strand { queue, by: By::Id }, (0, i64::MAX), Way::Up, ids.len()).await
     }
 
     /// The ids of the first `limit` of them.
@@ -258,7 +264,7 @@ impl Tx<'_> {
     ) -> sqlx::Result<Vec<i64>> {
         let mut ids = Vec::new();
         for strand in wanted.strands(queues) {
-            ids.extend(self.select(wanted, strand, (wanted.after, i64::MAX), limit).await?);
+            ids.extend(self.select(wanted, strand, (wanted.after, i64::MAX), Way::Up, limit).await?);
         }
         ids.sort_unstable();
         ids.truncate(limit);

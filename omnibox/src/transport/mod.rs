@@ -134,12 +134,15 @@ pub(crate) struct Membership<'a> {
     pub topics: &'a [String],
     /// A revoked partition is kept until it is out of use, or for this long at most.
     pub handover: Duration,
-    /// Asks the inbox where the database has the group go on. It answers once the database does.
-    pub bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    pub questions: mpsc::Sender<Question>,
     pub health: &'a Health,
 }
 
-/// The next offset, by topic and partition.
+/// Tells the inbox where the broker has partitions that have been assigned, and asks where the database has them. It
+/// answers once the database does.
+pub(crate) type Question = (Bookmarks, oneshot::Sender<Bookmarks>);
+
+/// The next offset, by topic and partition. A negative one is the beginning.
 pub(crate) type Bookmarks = HashMap<(String, i32), i64>;
 
 /// Sends records without waiting for each. Dropping it drops those that have not left.

@@ -67,11 +67,11 @@ async fn only_what_has_stopped_is_retired_and_nothing_of_it_is_left() {
     let service = Running::start(builder).await;
     world.publish(&[step("a", 1), step("a", 2), step("b", 2)]).await;
     eventually!(world.count("omnibox.marks").await == 3);
-    assert!(
-        matches!(world.admin.retire(&group).await, Err(Error::Refused(why)) if why.contains("is running"))
-    );
-
     world.pause(&group).await;
+    assert!(matches!(world.admin.retire(&group).await, Err(Error::Refused(why)) if why.contains("in use")));
+
+    // As a process would look that has been cut off.
+    world.execute("DELETE FROM omnibox.replicas").await;
     assert_eq!(world.admin.dry_run().retire(&group).await.unwrap(), 2);
     assert_eq!(world.admin.retire(&group).await.unwrap(), 2);
     for table in

@@ -236,3 +236,21 @@ async fn a_relay_goes_on_after_the_event_at_its_cursor_is_erased() {
     world.publish([&step("b", 2)]).await;
     assert_eq!(world.delivered(3)["b"], [1, 2]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn discarding_a_long_lane_lets_none_of_it_run() {
+    let world = World::new().await;
+    world.produce((0..2100).map(|n| step("a", n))).await;
+    let service =
+        world.consume(world.handlers(|step| if step.n == 0 { Err("no").permanent() } else { Ok(()) })).await;
+    eventually!(world.count("omnibox.messages").await == 2100);
+    // Between any two steps, the key is still held by its dead message.
+    let (admin, runtime) = (world.admin.clone(), tokio::runtime::Handle::current());
+    let watched = world.admin.on_progress(move |_| {
+        let first =
+            tokio::task::block_in_place(|| runtime.block_on(admin.messages(Messages::all(), 1))).unwrap();
+        assert!(first.iter().all(|first| first.state == Dead));
+    });
+    assert_eq!(watched.discard(Messages::all().key("steps", "a")).await.unwrap(), 2100);
+    assert_eq!(service.stats.handled(), 0);
+}

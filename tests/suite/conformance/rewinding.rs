@@ -50,8 +50,9 @@ impl World {
         let refused = self.admin.rewind(&self.group, transport.clone(), Rewind::to_start()).await;
         assert!(matches!(refused, Err(Error::Refused(why)) if why.contains("not paused")));
 
-        // Those that had not been handled still publish: the two that were stored, and a new one.
-        assert_eq!(self.rewind(&transport, Rewind::to_start().without_publishing()).await, (42, 2));
+        // The second one counts. Those that had not been handled still publish: the two that were stored, and a new one.
+        assert_eq!(self.rewind(&transport, Rewind::to_start()).await, (42, 2));
+        self.rewind(&transport, Rewind::to_start().without_publishing()).await;
         self.execute("DELETE FROM effects").await;
         self.write([step(0, 40)]).await;
         fault.mend();
@@ -86,6 +87,7 @@ async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
     let _service = Running::start(builder.consume(world.settings(), announcing(&fault), ())).await;
     world.write([step("a", 1), step("bad", 1)]).await;
     eventually!(world.count("omnibox.marks").await == 2);
+    eventually!(world.number("position FROM omnibox.relays").await >= 2);
     let newest = world.number("max(sent_at) FROM omnibox.marks").await;
     eventually!(chrono::Utc::now().timestamp_millis() > newest);
     let then = chrono::Utc::now();
@@ -94,6 +96,7 @@ async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
 
     assert_eq!(world.rewind(&local, Rewind::to(then)).await, (2, 1));
     assert_eq!(world.states().await, [Dead]);
+    assert!(world.number("position FROM omnibox.relays").await >= 2, "earlier events are not read again");
     world.execute("DELETE FROM effects WHERE n = 2").await;
     world.resume().await;
     eventually!(world.states().await == [Dead, Waiting]);
@@ -160,9 +163,9 @@ async fn a_rewind_that_could_deliver_nothing_or_was_cut_short_is_not_let_through
     }
     assert_eq!(world.count("omnibox.marks").await, 1);
 
-    world.execute("UPDATE omnibox.queues SET rewinding = true").await;
+    world.execute("UPDATE omnibox.queues SET rewinding_to = -9223372036854775808").await;
     assert!(matches!(world.admin.resume(&group).await, Err(Error::Refused(_))));
-    world.rewind(&world.broker.kafka().into(), Rewind::to_start()).await;
+    world.rewind(&world.broker.kafka().into(), Rewind::to(chrono::Utc::now())).await;
     world.resume().await;
     eventually!(world.effects().await == keyed([step("a", 1), step("a", 1)]));
 }

@@ -13,8 +13,8 @@ impl World {
     /// Makes every chore due, and waits until they have been done.
     async fn do_chores(&self, count: i64) {
         eventually!(self.count("omnibox.chores").await == count);
-        self.execute(format!("UPDATE omnibox.chores SET due_at = {LONG_AGO}, done_at = {LONG_AGO}")).await;
-        eventually!(self.count(&format!("omnibox.chores WHERE done_at = {LONG_AGO}")).await == 0);
+        self.execute(format!("UPDATE omnibox.chores SET due_at = {LONG_AGO}, wanted_at = {LONG_AGO}")).await;
+        eventually!(self.count(&format!("omnibox.chores WHERE wanted_at = {LONG_AGO}")).await == 0);
     }
 }
 

@@ -86,6 +86,9 @@ async fn a_quiet_rewind_silences_the_sql_function_too() {
     let handlers = Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, _| {
         Box::pin(async move {
             Postgres::execute(tx, "SELECT omnibox.publish('news', 'applied', '{}')".into()).await?;
+            if step.n == 1 {
+                Postgres::execute(tx, "SELECT omnibox.cancel(event_id) FROM omnibox.delayed".into()).await?;
+            }
             Ok(step.apply(tx).await?)
         })
     });
@@ -97,10 +100,12 @@ async fn a_quiet_rewind_silences_the_sql_function_too() {
     world.admin.pause(&group).await.unwrap();
     world.admin.until_stopped(&group, PATIENCE).await.unwrap();
     world.admin.rewind("g", Transport::local(), Rewind::to_start().without_publishing()).await.unwrap();
+    world.execute("SELECT omnibox.publish('timers', 'due', '{}', delay => '1 day')").await;
     world.commit([step("a", 2)]).await;
     world.admin.resume(&group).await.unwrap();
     eventually!(service.stats.handled() == 3);
     assert_eq!(world.count("omnibox.log WHERE topic = 'news'").await, 2);
+    assert_eq!(world.count("omnibox.delayed").await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -115,4 +120,19 @@ async fn a_database_outage_fails_readiness_and_not_liveness() {
     assert_eq!(service.health.liveness(), Ok(()));
     proxy.set_up(true);
     eventually!(service.health.readiness().is_ok());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partition_whose_first_effects_a_failover_undid_is_read_again() {
+    let world = World::mocked().await;
+    let first = world.consume(world.handlers(|_| Ok(()))).await;
+    eventually!(world.count("omnibox.partitions").await == 4);
+    world.execute("CREATE TABLE replica AS TABLE omnibox.partitions").await;
+    world.expect([step("a", 1)]).await;
+    world.produce([step("a", 1)]).await;
+    eventually!(world.broker.committed("steps", &world.group) == 1);
+    first.stop().await;
+    world.execute("TRUNCATE effects, omnibox.marks, omnibox.partitions; INSERT INTO omnibox.partitions TABLE replica").await;
+    let _second = world.consume(world.handlers(|_| Ok(()))).await;
+    world.check_effects().await;
 }

@@ -76,9 +76,8 @@ async fn a_missing_partition_or_a_busy_log_fails_no_publish() {
     open.rollback().await.unwrap();
     assert!(world.tend().await && world.tend().await && !world.tend().await);
 
-    let in_default = world.count("omnibox.log_default").await;
     world.write([step(0, 3000)]).await;
-    assert_eq!(world.count("omnibox.log_default").await, in_default);
+    assert_eq!(world.count("omnibox.log_default").await, 0);
     let _relay = world.relay().await;
     world.check_deliveries().await;
 }

@@ -108,7 +108,7 @@ async fn dead_waiting_and_unhandled_messages_are_cleared() {
         .await;
     stored("unhandled", 1.0).await;
     assert_eq!(
-        operator.run("discard --state unhandled --type payment.voided --yes").await,
+        operator.run("discard --group ledger --state unhandled --type payment.voided --yes").await,
         "discarded 1 message\n"
     );
     stored("unhandled", 0.0).await;
@@ -165,11 +165,11 @@ async fn a_stalled_an_abandoned_and_a_paused_relay_are_cured() {
     operator.sees("backlog_age_seconds", RELAY, |age| age == 0.0).await;
     operator.sees("replicas", "name=\"old\"", f64::is_nan).await;
 
-    operator.sql("UPDATE omnibox.chores SET done_at = now() - interval '7 hours', due_at = now() + interval '1 day'").await;
-    operator.sees("pruning_age_seconds", "", |age| age > 6.0 * 3600.0).await;
-    assert!(operator.run("doctor").await.contains("retention has not run"));
+    operator.sql("UPDATE omnibox.chores SET wanted_at = now() - interval '7 hours', due_at = now() + interval '1 day'").await;
+    operator.sees("pruning_overdue_seconds", "", |age| age > 6.0 * 3600.0).await;
+    assert!(operator.run("doctor").await.contains("retention has been overdue"));
     operator.run("retention --events 8d").await;
-    operator.sees("pruning_age_seconds", "", |age| age < 3600.0).await;
+    operator.sees("pruning_overdue_seconds", "", |age| age < 3600.0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -13,6 +13,7 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::BorrowedMessage,
+    topic_partition_list::TopicPartitionListElem,
 };
 use tokio::sync::{
     mpsc::{self, error::TrySendError},
@@ -27,7 +28,7 @@ use crate::{
     Error, Result,
     message::{Origin, Record},
     observe::Duty,
-    transport::{Assignment, Bookmarks, Delivery, Membership, Subscription},
+    transport::{Assignment, Bookmarks, Delivery, Membership, Question, Subscription},
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -39,7 +40,7 @@ const ASK_DEADLINE: Duration = Duration::from_secs(5);
 const FULL_POLL: Duration = Duration::from_millis(5);
 
 pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<Subscription> {
-    let Membership { group, topics, handover, bookmarks, health } = membership;
+    let Membership { group, topics, handover, questions, health } = membership;
     let duty = Arc::new(health.duty(format!("the Kafka consumer of group {group:?}"), Duty::LOOP + handover));
     let in_code =
         topics.iter().map(|topic| (settings.on_broker(topic).into(), topic.as_str().into())).collect();
@@ -48,7 +49,7 @@ pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<
         in_code,
         handover,
         tokens: settings.tokens.clone(),
-        bookmarks,
+        questions,
         duty,
     };
     let mut consumer = member.join().map_err(client_error)?;
@@ -78,7 +79,7 @@ struct Member {
     in_code: HashMap<String, Arc<str>>,
     handover: Duration,
     tokens: Tokens,
-    bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    questions: mpsc::Sender<Question>,
     duty: Arc<Duty>,
 }
 
@@ -92,7 +93,7 @@ impl Member {
             topics: Mutex::new(topics.collect()),
             handover: self.handover,
             tokens: self.tokens.clone(),
-            bookmarks: self.bookmarks.clone(),
+            questions: self.questions.clone(),
             duty: self.duty.clone(),
         };
         let consumer: BaseConsumer<_> = self.config.create_with_context(context)?;
@@ -109,7 +110,7 @@ struct Partitions {
     topics: Mutex<HashMap<String, Topic>>,
     handover: Duration,
     tokens: Tokens,
-    bookmarks: mpsc::Sender<oneshot::Sender<Bookmarks>>,
+    questions: mpsc::Sender<Question>,
     duty: Arc<Duty>,
 }
 
@@ -164,49 +165,64 @@ impl Partitions {
     /// Starts a partition where the database has it, if the broker has it further on: the group has been rewound, or a
     /// failover has undone its work. It waits for both to answer, unless the inbox closes.
     fn go_back(&self, consumer: &BaseConsumer<Self>, assigned: &TopicPartitionList) -> Option<()> {
+        let in_code = |each: &TopicPartitionListElem<'_>| {
+            Some((self.topics.lock().get(each.topic())?.0.to_string(), each.partition()))
+        };
+        let committed = self.committed(consumer, assigned)?;
+        let offset = |each: &TopicPartitionListElem<'_>| {
+            if let Offset::Offset(offset) = each.offset() { offset } else { -1 }
+        };
+        let committed: Bookmarks = committed
+            .elements()
+            .iter()
+            .filter(|each| each.error().is_ok())
+            .filter_map(|each| Some((in_code(each)?, offset(each))))
+            .collect();
         let (reply, mut replied) = oneshot::channel();
-        self.bookmarks.blocking_send(reply).ok()?;
-        let bookmarks = loop {
+        self.questions.blocking_send((committed.clone(), reply)).ok()?;
+        let saved = loop {
             match replied.try_recv() {
-                Ok(bookmarks) => break bookmarks,
+                Ok(saved) => break saved,
                 Err(oneshot::error::TryRecvError::Empty) => thread::sleep(FULL_POLL),
                 Err(oneshot::error::TryRecvError::Closed) => return None,
             }
             self.duty.renew();
         };
-        let saved = |topic: &str, partition| {
-            bookmarks.get(&(self.topics.lock().get(topic)?.0.to_string(), partition)).copied()
-        };
-        let mut known = TopicPartitionList::new();
-        for each in assigned.elements().iter().filter(|each| saved(each.topic(), each.partition()).is_some())
-        {
-            known.add_partition(each.topic(), each.partition());
-        }
-        while known.count() > 0 && !self.bookmarks.is_closed() {
-            self.duty.renew();
-            let Ok(committed) = consumer.committed_offsets(known.clone(), ASK_DEADLINE) else {
-                thread::sleep(POLL);
-                continue;
-            };
-            for each in committed.elements() {
-                let (topic, partition, next) =
-                    (each.topic(), each.partition(), saved(each.topic(), each.partition())?);
-                // A broker that cannot tell for one partition must not have it skip what the database lacks.
-                if each.error().is_err()
-                    || matches!(each.offset(), Offset::Offset(committed) if committed > next)
-                {
-                    tracing::info!(
-                        topic,
-                        partition,
-                        offset = next,
-                        "going back to where the database has this partition"
-                    );
-                    assigned.find_partition(topic, partition)?.set_offset(Offset::Offset(next)).ok()?;
-                }
+        for mut each in assigned.elements() {
+            let Some(key) = in_code(&each) else { continue };
+            // A broker that cannot tell for one partition must not have it skip what the database lacks.
+            if let Some(&offset) =
+                saved.get(&key).filter(|saved| committed.get(&key).is_none_or(|committed| *saved < committed))
+            {
+                tracing::info!(
+                    topic = key.0,
+                    partition = key.1,
+                    offset,
+                    "going back to where the database has this partition"
+                );
+                each.set_offset(if offset < 0 { Offset::Beginning } else { Offset::Offset(offset) }).ok()?;
             }
-            break;
         }
         Some(())
+    }
+
+    /// `None` if there are no partitions, or the inbox closes first.
+    fn committed(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        partitions: &TopicPartitionList,
+    ) -> Option<TopicPartitionList> {
+        while partitions.count() > 0 && !self.questions.is_closed() {
+            self.duty.renew();
+            match consumer.committed_offsets(partitions.clone(), ASK_DEADLINE) {
+                Ok(committed) => return Some(committed),
+                Err(error) => {
+                    tracing::warn!(%error, "could not read the group's offsets from the broker; will try again")
+                }
+            }
+            thread::sleep(PAUSE_AFTER);
+        }
+        None
     }
 
     /// librdkafka commits what is stored: in the background, on a revocation and on closing.

@@ -8,15 +8,15 @@ use std::{
 use rdkafka::{
     Message as _, Offset, TopicPartitionList,
     consumer::Consumer as _,
-    error::{KafkaError, KafkaResult},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 
 use super::{Kafka, inspector::Inspector};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// The earliest timestamp among each partition's first record; now, if the topic is empty. `None` unless
-/// every partition has told.
+/// The earliest timestamp among each partition's first record; now, if the topic is empty. `None` if the topic
+/// is missing, or has no timestamps.
 pub(super) fn oldest_record(settings: &Kafka, topic: &str) -> KafkaResult<Option<i64>> {
     // librdkafka wants a group's name.
     let inspector = Inspector::new(settings, "omnibox-retention", topic)?;
@@ -37,7 +37,7 @@ pub(super) fn oldest_record(settings: &Kafka, topic: &str) -> KafkaResult<Option
             }
             Some(Err(KafkaError::PartitionEOF(partition))) => partition,
             Some(Err(error)) => return Err(error),
-            None => return Ok(None),
+            None => return Err(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)),
         };
         if untold.remove(&told) {
             let mut done = TopicPartitionList::new();
