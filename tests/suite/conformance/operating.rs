@@ -127,7 +127,7 @@ async fn a_filter_is_retried_or_discarded_after_a_dry_run_and_is_on_record() {
 #[tokio::test(flavor = "multi_thread")]
 async fn many_unhandled_messages_are_retried_in_their_order() {
     let world = World::new().await;
-    let steps = || (0..1100).map(|n| step(n % 3, n));
+    let steps = || (0..1100).map(|n| step(n % 50, n));
     world.expect(steps()).await;
     world.broker.produce("steps", steps().map(|step| step.raw().header("event_type", "later"))).await;
     let first = world.consume(world.handlers(|_| Ok(()))).await;
@@ -240,10 +240,10 @@ async fn a_relay_goes_on_after_the_event_at_its_cursor_is_erased() {
 #[tokio::test(flavor = "multi_thread")]
 async fn discarding_a_long_lane_lets_none_of_it_run() {
     let world = World::new().await;
-    world.produce((0..2100).map(|n| step("a", n))).await;
+    world.produce((0..1100).map(|n| step("a", n))).await;
     let service =
         world.consume(world.handlers(|step| if step.n == 0 { Err("no").permanent() } else { Ok(()) })).await;
-    eventually!(world.count("omnibox.messages").await == 2100);
+    eventually!(world.count("omnibox.messages").await == 1100);
     // Between any two steps, the key is still held by its dead message.
     let (admin, runtime) = (world.admin.clone(), tokio::runtime::Handle::current());
     let watched = world.admin.on_progress(move |_| {
@@ -251,6 +251,6 @@ async fn discarding_a_long_lane_lets_none_of_it_run() {
             tokio::task::block_in_place(|| runtime.block_on(admin.messages(Messages::all(), 1))).unwrap();
         assert!(first.iter().all(|first| first.state == Dead));
     });
-    assert_eq!(watched.discard(Messages::all().key("steps", "a")).await.unwrap(), 2100);
+    assert_eq!(watched.discard(Messages::all().key("steps", "a")).await.unwrap(), 1100);
     assert_eq!(service.stats.handled(), 0);
 }

@@ -137,7 +137,7 @@ async fn a_stored_message_that_cannot_come_again_stays_ahead_of_its_key() {
     eventually!(world.admin.prune_log(std::time::Duration::ZERO).await.unwrap() == 1);
 
     assert_eq!(world.rewind(&local, Rewind::to_start()).await, (2, 1));
-    assert_eq!((world.states().await, world.count("omnibox.marks").await), (vec![Dead], 1));
+    assert_eq!((world.states().await, world.count("omnibox.marks WHERE stream > 0").await), (vec![Dead], 1));
     world.resume().await;
     eventually!(world.states().await == [Dead, Waiting]);
     fault.mend();

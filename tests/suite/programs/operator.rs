@@ -48,7 +48,6 @@ async fn every_subcommand_answers_in_json<DB: TestDriver>() {
         (&format!("rewind group --to-start --dry-run {brokers}"), "/marks", json!(3)),
         ("history", "", json!([])),
         ("pause relay default --as ops", "/still_running", json!([])),
-        ("retire relay default --dry-run", "/backlog/value", json!(0)),
         ("resume relay default", "/changed", json!(true)),
         ("history", "/0/actor", json!("ops")),
         ("retention --events 30d", "/events_seconds", json!(30 * 24 * 3600)),
@@ -59,6 +58,7 @@ async fn every_subcommand_answers_in_json<DB: TestDriver>() {
         assert_eq!(world.json(arguments).await.pointer(path), Some(&expected), "{arguments}");
     }
     service.stop().await;
+    assert_eq!(world.json("retire relay default --dry-run").await["backlog"]["value"], 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -165,7 +165,7 @@ async fn a_stalled_an_abandoned_and_a_paused_relay_are_cured() {
     operator.sees("backlog_age_seconds", RELAY, |age| age == 0.0).await;
     operator.sees("replicas", "name=\"old\"", f64::is_nan).await;
 
-    operator.sql("UPDATE omnibox.chores SET wanted_at = now() - interval '7 hours', due_at = now() + interval '1 day'").await;
+    operator.sql("UPDATE omnibox.chores SET wanted_at = now() - interval '7 hours', due_at = now() + interval '1 day' WHERE name = 'tables'").await;
     operator.sees("pruning_overdue_seconds", "", |age| age > 6.0 * 3600.0).await;
     assert!(operator.run("doctor").await.contains("retention has been overdue"));
     operator.run("retention --events 8d").await;

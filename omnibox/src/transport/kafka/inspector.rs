@@ -3,18 +3,34 @@
 use std::time::Duration;
 
 use rdkafka::{
-    Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer as _},
-    error::KafkaResult,
+    ClientContext, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer as _, ConsumerContext},
+    error::{KafkaError, KafkaResult},
 };
 
-use super::{Kafka, security::Tokens};
+use super::{
+    Kafka,
+    security::{Tokens, oauth_from},
+};
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
+/// Its errors reach whoever asked, and the end of a partition is none.
+pub(super) struct Quiet(Tokens);
+
+impl ClientContext for Quiet {
+    oauth_from!(0);
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(%error, reason, "while asking about a topic");
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
 pub(super) struct Inspector {
-    pub consumer: BaseConsumer<Tokens>,
+    pub consumer: BaseConsumer<Quiet>,
     /// Its name on the broker.
     pub topic: String,
     /// None if it is missing or forbidden.
@@ -27,7 +43,7 @@ impl Inspector {
         let mut config = settings.consumer(group);
         config.set("enable.partition.eof", "true").set("enable.auto.commit", "false");
         config.set("allow.auto.create.topics", "false").remove("group.instance.id");
-        let consumer: BaseConsumer<_> = config.create_with_context(settings.tokens.clone())?;
+        let consumer: BaseConsumer<_> = config.create_with_context(Quiet(settings.tokens.clone()))?;
         if settings.tokens.are_used() {
             // The call for a first token is queued by now, and only a poll answers it.
             consumer.poll(TOKEN_POLL).transpose()?;

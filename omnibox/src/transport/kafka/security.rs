@@ -131,24 +131,18 @@ impl Tokens {
 
 /// The part of a `ClientContext` that answers librdkafka's call for a token, from the [`Tokens`] at this field.
 macro_rules! oauth_from {
-    ($($field:tt)?) => {
+    ($field:tt) => {
         const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
         fn generate_oauth_token(
             &self,
             _: Option<&str>,
         ) -> std::result::Result<rdkafka::client::OAuthToken, Box<dyn std::error::Error>> {
-            self$(.$field)?.fetch()
+            self.$field.fetch()
         }
     };
 }
 pub(super) use oauth_from;
-
-impl rdkafka::ClientContext for Tokens {
-    oauth_from!();
-}
-
-impl rdkafka::consumer::ConsumerContext for Tokens {}
 
 impl Kafka {
     /// Reaches the brokers over TLS.
