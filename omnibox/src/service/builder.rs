@@ -169,7 +169,7 @@ impl<DB: Database> Builder<DB> {
             } else {
                 None
             };
-            units.push(Arc::new(Unit::Group(group, transport, feed)));
+            units.push(Arc::new(Unit::Group(Box::new(group), transport, feed)));
         }
         Ok(Omnibox {
             store,

@@ -23,7 +23,7 @@ const LEAVE_DEADLINE: Duration = Duration::from_secs(2);
 pub(super) enum Unit {
     Relay(Box<RegisteredRelay>, Transport),
     /// A group that reads the log itself has a relay for that.
-    Group(RegisteredGroup, Transport, Option<Box<RegisteredRelay>>),
+    Group(Box<RegisteredGroup>, Transport, Option<Box<RegisteredRelay>>),
 }
 
 /// A unit from one start to one stop.
