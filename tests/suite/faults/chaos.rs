@@ -27,7 +27,7 @@ use crate::{
 };
 
 const REPLICAS: usize = 3;
-const PARTITIONS: i32 = 32;
+const PARTITIONS: i32 = 12;
 /// The mock cluster keeps 5 MiB of each partition, so the group may not fall further behind than a part of that.
 const MOST_AT_ONCE: usize = 20_000;
 
@@ -77,13 +77,13 @@ const FAULTS: &[Fault] = {
 
 /// A service's process, and its own way to the database.
 struct Replica {
+    service: Service,
     process: Process,
     link: Proxy,
 }
 
 struct Run {
     world: World,
-    service: Service,
     replicas: Vec<Replica>,
     traffic: Traffic,
     /// The writers' way to the database.
@@ -100,13 +100,14 @@ impl Run {
         // Later versions name a partition's new leader, and the mock cluster crashes if there is none.
         world.broker.mock().apiversion(Produce, Some(0), Some(9)).unwrap();
         world.broker.mock().apiversion(Fetch, Some(0), Some(11)).unwrap();
-        let (service, mut replicas) = (Service::of(&world), Vec::new());
-        for _ in 0..REPLICAS {
+        let mut replicas = Vec::new();
+        for number in 0..REPLICAS {
             let link = Proxy::to(&cluster.url).await;
-            replicas.push(Replica { process: service.on(&link.url).started().await, link });
+            let service = Service { in_batches: number > 0, ..Service::of(&world) }.on(&link.url);
+            replicas.push(Replica { process: service.started().await, service, link });
         }
         let traffic = Traffic::on_demand(&address.url, seed, 100, Duration::from_millis(20));
-        Self { world, service, replicas, traffic, address, cluster, random: fastrand::Rng::with_seed(seed) }
+        Self { world, replicas, traffic, address, cluster, random: fastrand::Rng::with_seed(seed) }
     }
 
     /// Waits until about this many steps are applied. Counting them would be a load of its own.
@@ -128,14 +129,18 @@ impl Run {
         let (victim, partition) = (self.random.usize(..REPLICAS), self.random.i32(0..PARTITIONS));
         // Longer than a lease about half of the time, and sometimes than a session.
         let [delay, length] = [0..500, 200..5000].map(|range| Duration::from_millis(self.random.u64(range)));
-        self.traffic.allow(steps);
+        // What these strike may all be stored and sent one by one, which would take most of the run's time.
+        let later =
+            if matches!(fault, Fault::TopicForbidden | Fault::BrokerDown) { steps - steps / 20 } else { 0 };
+        self.traffic.allow(steps - later);
         sleep(delay).await;
-        let (Replica { process, link }, mock) = (&mut self.replicas[victim], self.world.broker.mock());
+        let (Replica { service, process, link }, mock) =
+            (&mut self.replicas[victim], self.world.broker.mock());
         match fault {
             Fault::Kill | Fault::Terminate => {
                 assert!(process.is_running(), "a service has ended by itself");
                 process.send(if fault == Fault::Kill { Signal::KILL } else { Signal::TERM });
-                std::mem::replace(process, self.service.on(&link.url).started().await).ended().await;
+                std::mem::replace(process, service.started().await).ended().await;
             }
             Fault::Freeze => {
                 process.send(Signal::STOP);
@@ -186,6 +191,7 @@ impl Run {
                 mock.partition_leader("steps", partition, Some(1)).unwrap();
             }
         }
+        self.traffic.allow(later);
     }
 
     /// The replica has every business transaction, since none could bring a lost one back. It lacks what the

@@ -50,6 +50,8 @@ async fn offsets_are_reset(to: i64) {
     service.stop().await;
 
     world.reset_offsets(to).await;
+    // Or the group would go back to where the database has it.
+    world.execute(format!("UPDATE omnibox.partitions SET next_offset = greatest(next_offset, {to})")).await;
     // Going to the end of the topic would lose these.
     let relay = world.relay().await;
     world.write(steps(200..300)).await;

@@ -69,6 +69,11 @@ async fn fail_over(over_kafka: bool) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_lagging_replica_is_promoted_and_the_effects_that_it_lacks_come_again_from_kafka() {
+    fail_over(true).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_lagging_replica_is_promoted_and_the_effects_that_it_lacks_come_again_from_the_log() {
     fail_over(false).await;
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, process::Command, time::Duration};
 
-use omnibox::{Group, Handlers, Kafka, Omnibox, On, Transport};
+use omnibox::{Event, Group, HandlerResult, Handlers, Kafka, Omnibox, On, Transport};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use sqlx::{Postgres, Sqlite, pool::PoolOptions};
@@ -17,13 +17,26 @@ const SETTINGS: &str = "OMNIBOX_TEST_SERVICE";
 /// What a handler logs that [`Service::stuck_on`] has stopped.
 pub(super) const STUCK: &str = "a handler is stuck";
 
-/// Applies each step. A few fail at first, so that there are always some stored, with others behind them.
+/// A few steps fail at first, so that there are always some stored, with others behind them.
+fn fail_a_few(step: &Event<Step>) -> HandlerResult {
+    if step.n % 499 == 7 && step.attempt() == 1 { Err("not this time".into()) } else { Ok(()) }
+}
+
+fn batch_handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
+    Handlers::new().handle_batch(On::<Step>::event("steps"), |steps, tx, _| {
+        Box::pin(async move {
+            steps.iter().try_for_each(fail_a_few)?;
+            let steps = Vec::from_iter(steps.into_iter().map(Event::into_payload));
+            Ok(Step::insert_all::<DB>(tx, "effects", &steps).await?)
+        })
+    })
+}
+
+/// Applies each step in a transaction of its own.
 pub(super) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
     Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, context| {
         Box::pin(async move {
-            if step.n % 499 == 7 && step.attempt() == 1 {
-                return Err("not this time".into());
-            }
+            fail_a_few(&step)?;
             step.apply(tx).await?;
             if context.state == Some(step.n) {
                 tracing::warn!("{STUCK}");
@@ -43,6 +56,7 @@ pub(super) struct Service {
     pub kafka: BTreeMap<String, String>,
     pub relay: bool,
     pub group: Option<String>,
+    pub in_batches: bool,
     /// The handler of this step waits a while in its transaction.
     pub stuck_on: Option<i64>,
     pub lease: Option<Duration>,
@@ -60,6 +74,7 @@ impl Service {
             kafka: BTreeMap::new(),
             relay: true,
             group: Some(world.group.clone()),
+            in_batches: false,
             stuck_on: None,
             lease: None,
             handler_timeout: None,
@@ -126,7 +141,7 @@ impl Service {
             let group = Group::new(name).retry(quick_retry(20));
             builder = builder.consume(
                 self.handler_timeout.into_iter().fold(group, Group::timeout),
-                handlers(),
+                if self.in_batches { batch_handlers() } else { handlers() },
                 self.stuck_on,
             );
         }

@@ -107,7 +107,21 @@ impl Step {
         steps: &[Self],
     ) -> omnibox::Result<()> {
         Outbox::new().publish_all(tx, steps).await?;
-        Ok(note::<DB>(tx, steps).await?)
+        Ok(Self::insert_all::<DB>(tx, "committed", steps).await?)
+    }
+
+    /// Adds rows to `committed` or `effects`.
+    pub(crate) async fn insert_all<DB: TestDriver>(
+        connection: &mut DB::Connection,
+        table: &str,
+        steps: &[Self],
+    ) -> sqlx::Result<()> {
+        for some in steps.chunks(10_000) {
+            let rows = some.iter().map(|Step { key, n }| format!("('{}', {n})", key.replace('\'', "''")));
+            let rows = Vec::from_iter(rows).join(",");
+            DB::execute(connection, format!("INSERT INTO {table} (key, n) VALUES {rows}")).await?;
+        }
+        Ok(())
     }
 
     /// The rows of `committed` or `effects`, in the order written.
@@ -115,15 +129,6 @@ impl Step {
         let rows = DB::pairs(pool, format!("SELECT key, n FROM {table} ORDER BY id")).await;
         rows.into_iter().map(|(key, n)| Self { key, n }).collect()
     }
-}
-
-async fn note<DB: TestDriver>(connection: &mut DB::Connection, steps: &[Step]) -> sqlx::Result<()> {
-    for some in steps.chunks(10_000) {
-        let rows = some.iter().map(|Step { key, n }| format!("('{}', {n})", key.replace('\'', "''")));
-        let rows = Vec::from_iter(rows).join(",");
-        DB::execute(connection, format!("INSERT INTO committed (key, n) VALUES {rows}")).await?;
-    }
-    Ok(())
 }
 
 impl<DB: TestDriver> World<DB> {
@@ -136,7 +141,8 @@ impl<DB: TestDriver> World<DB> {
 
     /// Counts steps as committed that reach the group some other way, such as [`World::produce`].
     pub(crate) async fn expect(&self, steps: impl IntoIterator<Item = Step>) {
-        note::<DB>(&mut *self.pool.acquire().await.unwrap(), &Vec::from_iter(steps)).await.unwrap();
+        let mut connection = self.pool.acquire().await.unwrap();
+        Step::insert_all::<DB>(&mut connection, "committed", &Vec::from_iter(steps)).await.unwrap();
     }
 
     /// Waits for every committed step's effect, and fails unless the broker and the effects are sound.
