@@ -36,7 +36,7 @@ impl Admin {
     }
 
     /// Deletes messages for good, which lets their keys move on, and returns how many. It waits for a handler that is
-    /// running on one in a transaction.
+    /// running on one in a transaction. Any other call or send that has begun is not called back.
     pub async fn discard(&self, which: impl Into<Messages>) -> Result<u64> {
         let which = which.into();
         self.change(&which, Change::Discard, &mut self.deed("discard", &which)).await
@@ -87,6 +87,10 @@ impl Admin {
                     strands.len() as f64,
                 );
             }
+        }
+        if way == Way::Down && total > 0 && !self.dry_run {
+            // A relay sends what it has just read without looking again.
+            tokio::time::sleep(crate::dispatch::FRESH).await;
         }
         Ok(total as u64)
     }

@@ -35,6 +35,7 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
+pub(crate) use worker::FRESH;
 
 use self::{
     board::Board,

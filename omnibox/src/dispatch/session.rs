@@ -88,6 +88,9 @@ impl Dispatcher {
     ) -> Result<(), Failed> {
         job.begin_call();
         self.call_in((tx, custody, xid), (job.message(), &[]), job.history().0, rules).await?;
+        if let (Job::Stored(stored), true) = (job, rules.at_most_once) {
+            tx.revive(self.queue, stored.claim).await.map_err(commit_failure)?;
+        }
         custody.commit(tx, xid).await.map_err(commit_failure)?;
         self.succeeded(std::slice::from_ref(job.message()));
         Ok(())

@@ -65,7 +65,7 @@ impl Dispatcher {
         let write = || async move {
             transact!(self.context.store, Worker, |tx| {
                 tx.remove(queue, sent).await?;
-                match verdict {
+                let onward = match verdict {
                     Verdict::Finished(_) | Verdict::Ignored => {
                         tx.remove(queue, &[head.id]).await.map(|()| Onward::Next)?
                     }
@@ -78,7 +78,11 @@ impl Dispatcher {
                         let fate = self.refine(&head.message, Fate::needing(""));
                         tx.release(queue, claim, &fate).await.map(|()| Onward::Released)?
                     }
+                };
+                if !sent.is_empty() || matches!(onward, Onward::Next) {
+                    tx.revive(queue, claim).await?;
                 }
+                onward
             })
         };
         let onward = self.persist(verdict, write).await?;

@@ -23,7 +23,7 @@ use crate::{
 /// How long a worker keeps a connection while there is work for it.
 pub(super) const TURN: Duration = Duration::from_millis(250);
 /// A relay sends what it has read this lately without asking again whether it is still stored.
-const FRESH: Duration = Duration::from_millis(250);
+pub(crate) const FRESH: Duration = Duration::from_millis(250);
 
 impl Dispatcher {
     pub(super) async fn work(self: Arc<Self>) {

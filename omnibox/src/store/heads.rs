@@ -58,18 +58,25 @@ impl Tx<'_> {
     ) -> sqlx::Result<HashMap<Lane, Run>> {
         const COLUMNS: &str = select_message!(
             "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
-             history, error, stored_at, state = 'dead', lane FROM omnibox.messages"
+             history, error, stored_at, state = 'dead', lane"
         );
         // With `lane =` the planner may walk the primary key instead, through every other lane.
-        let of = |lane| {
+        let of = |lane, more| {
             format!(
-                "{COLUMNS} WHERE queue = $1 AND lane BETWEEN {lane} AND {lane} ORDER BY lane, id LIMIT $3"
+                "{COLUMNS}{more} FROM omnibox.messages WHERE queue = $1 AND lane BETWEEN {lane} AND {lane} ORDER BY lane, id LIMIT $3"
             )
         };
         let sql = if self.store.is_postgres() {
-            format!("SELECT run.* FROM unnest($2) AS wanted, LATERAL ({}) AS run", of("wanted"))
+            // Large messages beyond the end of a run are not sent for nothing.
+            let run = of(
+                "wanted",
+                ", sum(octet_length(value)) OVER (ORDER BY lane, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before",
+            );
+            format!(
+                "SELECT run.* FROM unnest($2) AS wanted, LATERAL ({run}) AS run WHERE coalesce(before, 0) < {RUN_BYTES}"
+            )
         } else {
-            of("$2")
+            of("$2", "")
         };
         let mut found = HashMap::<Lane, (Run, usize)>::new();
         let query = self.query(&sql).bind(queue.0).column(lanes.iter().map(|lane| lane.0)).bind(depth as i64);
@@ -124,6 +131,13 @@ impl Tx<'_> {
         let standing = holds.into_iter().filter_map(|(lane, token, _)| Some(Claim { lane, token: token? }));
         let ours = standing.filter(|claim| claims.contains(claim));
         Ok(ours.filter_map(|claim| Some((claim, runs.remove(&claim.lane)?))).collect())
+    }
+
+    /// For the transaction that deletes a head under a claim that may have lapsed: another replica may have found it
+    /// dead meanwhile and stopped its lane, which nothing else would start again.
+    pub(crate) async fn revive(&mut self, queue: QueueId, claim: Claim) -> sqlx::Result<()> {
+        self.on_holds("UPDATE omnibox.holds SET due_at = coalesce(due_at, {now})", queue, vec![claim.lane])
+            .await
     }
 
     /// Deletes messages that have run to their end outside a transaction.

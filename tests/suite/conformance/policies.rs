@@ -181,3 +181,30 @@ async fn at_most_once_spends_nothing_while_a_step_keeps_the_handler_from_being_c
     let _service = world.consume(handlers).await;
     eventually!(world.count("effects").await == 1 && world.states().await == [Dead]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_goes_on_when_a_call_succeeds_after_another_replica_took_it_for_dead() {
+    let (world, gate) = (World::new().await, crate::support::Gate::default());
+    let held = gate.clone();
+    let once = On::<Step>::event("steps").policy(HandlerPolicy::new().at_most_once());
+    let handlers = Handlers::new().handle(once, move |step, _| {
+        let held = held.clone();
+        async move {
+            if step.n == 2 {
+                held.pass().await;
+            }
+            Ok(())
+        }
+    });
+    world.produce((1..=3).map(|n| step("a", n))).await;
+    let service = world.consume(handlers).await;
+    eventually!(gate.reached() == 1);
+    // Two renewals outlast the claim's turn, so the next message is not run under it.
+    for _ in 0..2 {
+        world.execute("UPDATE omnibox.holds SET due_at = '2999-01-01T00:00:00.000+00:00'").await;
+        eventually!(world.count("omnibox.holds WHERE due_at < '2999-01-01T00:00:00.000+00:00'").await == 1);
+    }
+    world.execute("UPDATE omnibox.holds SET claim = NULL, due_at = NULL").await;
+    gate.open();
+    eventually!(service.stats.handled() == 3);
+}
