@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::io::Write as _;
+
 use clap::{
     Parser,
     error::{ContextKind, ContextValue, ErrorKind},
@@ -26,7 +28,16 @@ pub(crate) struct Arguments {
 impl Arguments {
     /// Exits on a mistake, and after `--help` or `--version`.
     pub(crate) fn read() -> Self {
-        Self::try_parse().unwrap_or_else(|error| without_values(error).exit())
+        Self::try_parse().unwrap_or_else(|error| {
+            let error = without_values(error);
+            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+                let message = error.render().to_string();
+                let line = crate::text::json(&serde_json::json!({"error": message.trim_start_matches("error: ").trim_end(), "code": 2}));
+                let _ = writeln!(std::io::stderr(), "{line}");
+                std::process::exit(2);
+            }
+            error.exit()
+        })
     }
 }
 
@@ -42,7 +53,16 @@ fn without_values(mut error: clap::Error) -> clap::Error {
     let harmless = match quoted {
         ContextKind::InvalidArg => text.starts_with('-') && (is_word || text.len() == 2),
         ContextKind::InvalidSubcommand => is_word,
-        _ => text.is_empty(),
+        _ => {
+            let secret = |name: &ContextValue| {
+                ["-X", "--kafka", "--map", "--database"]
+                    .iter()
+                    .any(|start| name.to_string().starts_with(start))
+            };
+            let plain =
+                text.chars().all(|letter| letter.is_ascii_alphanumeric() || " .:+-_".contains(letter));
+            text.is_empty() || (plain && !error.get(ContextKind::InvalidArg).is_none_or(secret))
+        }
     };
     if !harmless {
         error.insert(quoted, ContextValue::String("<hidden>".into()));

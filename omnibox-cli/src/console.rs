@@ -88,6 +88,14 @@ impl Console {
         })
     }
 
+    /// Shows what a question will be about.
+    pub(crate) fn preview(&self, caution: &Caution, lines: Vec<String>) {
+        if !caution.yes && !self.json {
+            self.bar.finish_and_clear();
+            lines.iter().for_each(|line| _ = writeln!(stderr(), "{}", text::safe(line)));
+        }
+    }
+
     /// Fails unless the operator agrees to this.
     pub(crate) fn confirm(&self, caution: &Caution, plan: &str) -> Result<(), Failure> {
         if caution.yes {

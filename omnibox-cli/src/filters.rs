@@ -93,7 +93,7 @@ pub(crate) struct MessageFilter {
     /// With this event id
     #[arg(long, value_name = "ID")]
     event_id: Option<String>,
-    /// Whose latest error has this in it
+    /// Whose latest error has this in it, in the same case
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
     /// Stored at this time or later: 2027-01-31T12:00:00Z, a day in UTC, or an age such as 2h

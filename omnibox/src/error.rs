@@ -17,8 +17,8 @@ pub enum Error {
 
     /// The tables are missing, or older than this library.
     #[error(
-        "the tables of schema `{schema}` are missing or out of date: run `omnibox migrate`, \
-         or call `.migrate()` on the builder"
+        "the tables of schema `{schema}` are missing or out of date: if that name is right, run \
+         `omnibox migrate`, or call `.migrate()` on the builder"
     )]
     NotMigrated {
         /// The schema that was looked for.

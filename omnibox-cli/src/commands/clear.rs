@@ -10,6 +10,9 @@ use crate::{
     text,
 };
 
+/// Messages that are listed before the question.
+const SHOWN: usize = 5;
+
 #[derive(clap::Args)]
 #[command(after_help = "A filter without --state takes only dead messages.")]
 pub(crate) struct Clear {
@@ -51,6 +54,8 @@ impl Clear {
         }
         if !dry_run && count > 0 {
             if change == Change::Discard {
+                let first = admin.messages(which.clone(), SHOWN).await?;
+                console.preview(&self.caution, super::stored::table(first.iter().map(super::stored::row)));
                 console.confirm(
                     &self.caution,
                     &format!("delete {} for good ({which})", text::count(count, "message")),
@@ -64,8 +69,11 @@ impl Clear {
             count = apply(&admin).await?;
         }
         if count == 0 {
-            let hint = if change == Change::Retry { ", but for any that only waits its turn" } else { "" };
-            return Err(Failure::NotFound(format!("no such message is stored{hint} ({which})")));
+            let exists = change == Change::Retry && !admin.messages(which.clone(), 1).await?.is_empty();
+            return Err(Failure::NotFound(match exists {
+                true => "there is nothing to retry: these only wait behind an earlier message of their key, which `omnibox why` names".into(),
+                false => format!("no such message is stored ({which})"),
+            }));
         }
         let done = match (change, dry_run) {
             (Change::Retry, true) => "would retry",

@@ -31,7 +31,9 @@ impl Doctor {
                     format!("  cure: {}", finding.cure),
                 ]);
             }
-            lines.extend(findings.is_empty().then(|| "Nothing is wrong.".into()));
+            lines.extend(
+                findings.is_empty().then(|| "Nothing was found. For lag, see `omnibox status`.".into()),
+            );
             lines.extend(
                 (!with_topics).then(|| "Topics were not checked: set KAFKA_BROKERS for that.".into()),
             );

@@ -57,6 +57,12 @@ impl Erase {
                 "Copies may remain in:".into(),
             ];
             head.into_iter().chain(erased.out_of_reach.iter().map(|place| format!("  - {place}")))
-        })
+        })?;
+        if erased.events + erased.delayed_events + erased.stored_messages == 0 {
+            return Err(Failure::NotFound(
+                "nothing of this key is stored here: check the spelling of the topic and the key".into(),
+            ));
+        }
+        Ok(())
     }
 }

@@ -32,6 +32,9 @@ impl Migrate {
                 None => admin.applied_migrations().await?,
             };
             let sql = admin.migration_sql(applied);
+            if sql.is_empty() {
+                tracing::info!("nothing is pending");
+            }
             return console.answer(json!({"sql": sql}), || sql.lines());
         }
         let (applied, schema) = (admin.migrate().await?, console.database.schema(&console.settings));
@@ -45,8 +48,9 @@ impl Migrate {
             } else {
                 format!("applied {}", text::count(applied as u64, "migration"))
             };
-            let log = partitioned
-                .map(|now| format!("the log {} partitioned", if now { "is now" } else { "was already" }));
+            let log = self
+                .partition_log
+                .map(|size| format!("the log is partitioned, with {size} events in each new partition"));
             [format!("{done}; schema `{schema}` is up to date")].into_iter().chain(log)
         })
     }

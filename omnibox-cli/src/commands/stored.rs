@@ -39,7 +39,7 @@ impl List {
                     text::time(lost.found_at),
                     lost.topic.clone(),
                     lost.partition.to_string(),
-                    format!("{:?}", lost.offsets),
+                    format!("{} to {}", lost.offsets.start(), lost.offsets.end()),
                 ]
             });
             return console.answer(&lost, || text::table(["FOUND", "TOPIC", "PARTITION", "OFFSETS"], rows));
@@ -59,17 +59,18 @@ impl List {
             if rows.is_empty() {
                 return vec!["No such message is stored.".into()];
             }
-            let mut lines = text::table(
-                ["NUMBER", "STATE", "IN", "TOPIC", "KEY", "TYPE", "ATTEMPTS", "STORED", "ERROR"],
-                rows,
-            );
+            let mut lines = table(rows);
             lines.extend(more.then(|| format!("There are more: add --after {after}")));
             lines
         })
     }
 }
 
-fn row(message: &StoredMessage) -> [String; 9] {
+pub(super) fn table(rows: impl IntoIterator<Item = [String; 9]>) -> Vec<String> {
+    text::table(["NUMBER", "STATE", "IN", "TOPIC", "KEY", "TYPE", "ATTEMPTS", "STORED", "ERROR"], rows)
+}
+
+pub(super) fn row(message: &StoredMessage) -> [String; 9] {
     [
         message.id.to_string(),
         message.state.to_string(),

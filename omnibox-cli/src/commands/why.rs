@@ -92,7 +92,10 @@ fn hold_lines(
         }
         (_, Wait::Running) => format!("is running now, with {attempts} spent"),
         (_, Wait::Retry(due)) if *due > now => {
-            format!("will be tried again in {}, with {attempts} spent", text::between(now, *due))
+            format!(
+                "will be tried again in {}, with {attempts} spent; an outage spends none",
+                text::between(now, *due)
+            )
         }
         (_, Wait::Handler) => {
             "waits for a binary that has a handler for it: deploy one, and it runs by itself".into()

@@ -12,6 +12,7 @@ use crate::{
 
 /// A relay whose oldest event is older than this has stalled.
 pub(crate) const STALL: Duration = Duration::from_mins(5);
+const LONG_WAIT: Duration = Duration::from_mins(15);
 const PRUNING_OVERDUE: Duration = Duration::from_hours(1);
 
 /// How much a finding matters.
@@ -48,7 +49,7 @@ impl From<Flaw> for Finding {
 
 impl Admin {
     /// Checks the database's durability, the migrations, the grants of `role` or else of the present one, the relays and
-    /// pruning and, given a broker, the topics. Errors come first. It changes nothing.
+    /// groups, pruning and, given a broker, the topics. Errors come first. It changes nothing.
     pub async fn doctor(&self, role: Option<&str>, broker: Option<Transport>) -> Result<Vec<Finding>> {
         let (settings, grants, own_grants) = transact!(self.store, Read, |tx| {
             (tx.flawed_settings().await?, tx.missing_grants(role).await?, tx.missing_grants(None).await?)
@@ -163,13 +164,14 @@ fn stalls(status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
     for relay in &status.relays {
         let Some(oldest) = relay.oldest_event_at else { continue };
+        let name = relay.queue.queue.name();
         let cure = match (relay.queue.paused_at, relay.queue.replicas.is_empty()) {
-            (Some(_), _) => "resume it",
-            (None, true) => "start it or, if it is no longer used, retire it",
-            (None, false) if status.age_of(oldest) > STALL => {
-                "its leader's log says why; most often the broker is out"
+            _ if status.age_of(oldest) <= STALL => continue,
+            (Some(_), _) => format!("run `omnibox resume relay {name}`"),
+            (None, true) => {
+                format!("start it or, if it is no longer used, run `omnibox retire relay {name}`")
             }
-            (None, false) => continue,
+            (None, false) => "its leader's log says why; most often the broker is out".into(),
         };
         let problem = format!(
             "{} has stalled, and keeps the log from being pruned: its backlog is {}, and the oldest event is {} old",
@@ -177,27 +179,36 @@ fn stalls(status: &Status) -> Vec<Finding> {
             relay.backlog,
             span(oldest)
         );
-        findings.push(finding(
-            if status.age_of(oldest) > STALL { Severity::Error } else { Severity::Warning },
-            problem,
-            cure,
-        ));
+        findings.push(finding(Severity::Error, problem, cure));
     }
-    for queue in status.queues() {
-        if let Some(at) = queue.paused_at {
-            findings.push(finding(
-                Severity::Warning,
-                format!("{} has been paused for {}", queue.queue, span(at)),
-                "resume it",
-            ));
+    for each in status.queues() {
+        let (queue, role, name) = (&each.queue, each.queue.role(), each.queue.name());
+        let mut warn = |problem: String, cure: String| {
+            findings.push(finding(Severity::Warning, format!("{queue} {problem}"), cure))
+        };
+        let list = |state| format!("see `omnibox list --{role} {name} --state {state}`");
+        if let Some(at) = each.paused_at {
+            warn(format!("has been paused for {}", span(at)), format!("run `omnibox resume {role} {name}`"));
+        } else if each.replicas.is_empty() {
+            warn(
+                "is not running".into(),
+                format!("start it or, if it is no longer used, run `omnibox retire {role} {name}`"),
+            );
         }
-        if queue.dead.value > 0 {
-            let problem = format!("{} has dead messages: {}", queue.queue, queue.dead);
-            findings.push(finding(
-                Severity::Warning,
-                problem,
-                "see `omnibox list --state dead`, and retry or discard each",
-            ));
+        if each.dead.value > 0 {
+            warn(format!("has dead messages: {}", each.dead), list("dead"));
+        }
+        if each.unhandled.value > 0 {
+            warn(format!("has unhandled messages: {}", each.unhandled), list("unhandled"));
+        }
+        if let Some(at) = each.oldest_waiting_at.filter(|at| status.age_of(*at) > LONG_WAIT) {
+            warn(format!("has had a message waiting for {}", span(at)), list("waiting"));
+        }
+        if each.lost_records > 0 {
+            warn(
+                format!("has lost records in the last day: {}", each.lost_records),
+                format!("see `omnibox list --lost {name}`"),
+            );
         }
     }
     if let Some(at) = status.pruning_due_at.filter(|at| status.age_of(*at) > PRUNING_OVERDUE) {

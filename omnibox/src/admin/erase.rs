@@ -66,7 +66,7 @@ impl Admin {
             "the database's free pages until VACUUM, its journal and backups"
         };
         let out_of_reach = vec![
-            format!("records on the broker, until topic {topic:?} expires them or compacts them after a tombstone"),
+            format!("records on the broker, until topic {topic:?} expires them or compacts them after a tombstone; a rewind reads them again"),
             "events that a relay or a group has in memory or has yet to read: erase again once they have caught up".into(),
             "dead-letter sinks, and the tables of other services that consume the topic".into(),
             "whatever handlers wrote or published under another topic or key, and idempotency keys".into(),

@@ -119,7 +119,7 @@ impl Admin {
             if let Some(oldest) = runs.oldest.filter(|oldest| !of_any_age && *oldest < too_old) {
                 return Err(Error::Refused(format!(
                     "the first of these events is from {oldest:?}, and a group that has pruned its mark would handle it twice: \
-                     replay the last 7 days only, or events of any age"
+                     replay the last 7 days only, or say that any age is meant (`--of-any-age`)"
                 )));
             }
             if runs.ranges.len() > MOST_RUNS {

@@ -9,6 +9,7 @@ use crate::{
 /// Messages changed in one transaction, and counted in one.
 const STEP: usize = 1000;
 const COUNTING_STEP: usize = 50_000;
+const IDS_ON_RECORD: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -39,7 +40,12 @@ impl Admin {
     /// running on one in a transaction. Any other call or send that has begun is not called back.
     pub async fn discard(&self, which: impl Into<Messages>) -> Result<u64> {
         let which = which.into();
-        self.change(&which, Change::Discard, &mut self.deed("discard", &which)).await
+        // A number means nothing once its message is gone.
+        let few =
+            if which.has_ids() { self.messages(which.clone(), IDS_ON_RECORD).await? } else { Vec::new() };
+        let ids: String =
+            few.iter().map(|message| format!(", {} id {}", message.queue, message.message_id())).collect();
+        self.change(&which, Change::Discard, &mut self.deed("discard", format!("{which}{ids}"))).await
     }
 
     /// The highest number of any stored message; 0 if there is none.

@@ -99,6 +99,7 @@ impl Health {
     pub(crate) fn watch(&self, labels: &Labels) -> std::io::Result<impl Drop + use<>> {
         let (health, (guard, dropped)) = (self.clone(), mpsc::channel::<()>());
         let (live, ready) = (Metric::LIVE.gauge(labels), Metric::READY.gauge(labels));
+        live.set(1);
         let log = tracing::dispatcher::get_default(Clone::clone);
         let watch = move || {
             let (_log, mut last, mut watching) = (tracing::dispatcher::set_default(&log), Ok(()), true);

@@ -42,7 +42,7 @@ impl Run {
             let retention = transact!(store, Read, |tx| tx.retention().await?)?;
             // Rows are pruned whatever becomes of the partitions.
             let partitioned = store.tend_partitions().await;
-            self.count("records", store.prune_records().await?);
+            self.count("other", store.prune_records().await?);
             self.count("idempotency_keys", store.prune_idempotency_keys(retention.idempotency_keys).await?);
             // A partition is given time to go whole. What is left is of a slow one, or of the default one.
             let grace = if let Ok(false) = partitioned { Duration::ZERO } else { retention.events / 7 };

@@ -105,6 +105,10 @@ impl Messages {
         Self { up_to: Some(id), ..self }
     }
 
+    pub(crate) fn has_ids(&self) -> bool {
+        self.ids.is_some()
+    }
+
     pub(crate) fn lane(&self) -> Option<Lane> {
         Some(Lane::keyed(self.topic.as_deref()?, self.key.as_deref()?))
     }

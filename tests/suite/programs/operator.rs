@@ -84,6 +84,9 @@ async fn nothing_is_destroyed_unconfirmed_and_each_ending_has_its_code() {
     for (arguments, code, said) in [
         ("discard", 2, "required"),
         ("replay", 2, "required"),
+        ("list --state ded --json", 2, r#"{"code":2,"error":"invalid value 'ded'"#),
+        ("rewind group group --to 2999-01-01", 2, "in the future"),
+        ("erase stpes a --yes", 5, "check the spelling"),
         ("list --since 2027-01-31T12:00:00", 2, "with its zone"),
         ("discard 1", 6, "pass --yes"),
         ("erase steps a", 6, "1 stored message"),
@@ -110,6 +113,7 @@ async fn nothing_is_destroyed_unconfirmed_and_each_ending_has_its_code() {
     }
     assert_eq!(world.states().await, [Dead]);
     assert_eq!(world.command("discard 1 --yes").await.success().stdout, "discarded 1 message\n");
+    assert!(world.command("history").await.stdout.contains("id a-1"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

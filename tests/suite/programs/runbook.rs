@@ -158,7 +158,7 @@ async fn a_stalled_an_abandoned_and_a_paused_relay_are_cured() {
     operator.sql(publish).await;
     operator.sees("paused", RELAY, |paused| paused == 1.0).await;
     operator.sees("replicas", "name=\"old\"", |replicas| replicas == 0.0).await;
-    assert!(operator.run("doctor").await.contains("if it is no longer used, retire it"));
+    assert!(operator.run("doctor").await.contains("omnibox retire relay old"));
     assert!(operator.run("history").await.contains("pause"));
     operator.run("resume relay default").await;
     operator.run("retire relay old --yes").await;
@@ -190,7 +190,7 @@ async fn a_lag_lost_records_and_a_projection_are_made_good() {
     operator.run("resume group ledger").await;
     operator.sees("lag_records", GROUP, |lag| lag == 0.0).await;
     operator.sees("lost_records", GROUP, |lost| lost == 3.0).await;
-    assert!(operator.run("list --lost ledger").await.contains("1..=3"));
+    assert!(operator.run("list --lost ledger").await.contains("1 to 3"));
     // As the producer's `omnibox replay` would.
     operator
         .ledger

@@ -36,6 +36,7 @@ const BATCH_RECORDS: usize = 500;
 const BATCH_BYTES: usize = 1 << 20;
 /// Pausing throws away what was prefetched, so an inbox that is merely busy is waited for.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
+const SLOW_JOIN: Duration = Duration::from_mins(1);
 const ASK_DEADLINE: Duration = Duration::from_secs(5);
 const FULL_POLL: Duration = Duration::from_millis(5);
 
@@ -92,6 +93,7 @@ impl Member {
         let context = Partitions {
             topics: Mutex::new(topics.collect()),
             handover: self.handover,
+            unplaced_since: Mutex::new(Some(Instant::now())),
             tokens: self.tokens.clone(),
             questions: self.questions.clone(),
             duty: self.duty.clone(),
@@ -108,6 +110,8 @@ type Topic = (Arc<str>, HashMap<i32, Partition>);
 
 struct Partitions {
     topics: Mutex<HashMap<String, Topic>>,
+    /// Set while the group has yet to say which partitions are ours.
+    unplaced_since: Mutex<Option<Instant>>,
     handover: Duration,
     tokens: Tokens,
     questions: mpsc::Sender<Question>,
@@ -129,7 +133,12 @@ impl ClientContext for Partitions {
 impl ConsumerContext for Partitions {
     /// A partition that was revoked while paused comes back paused.
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let Rebalance::Assign(partitions) = rebalance else { return };
+        let Rebalance::Assign(partitions) = rebalance else {
+            // A member that gives up only some of its partitions is not waiting for others.
+            let none_left = consumer.assignment().is_ok_and(|left| left.count() == 0);
+            return *self.unplaced_since.lock() = none_left.then(Instant::now);
+        };
+        *self.unplaced_since.lock() = None;
         tracing::info!(partitions = partitions.count(), "consuming");
         if let Err(error) = consumer.resume(partitions) {
             tracing::warn!(%error, "could not resume the assigned partitions");
@@ -273,6 +282,14 @@ fn pump(consumer: &BaseConsumer<Partitions>, inbox: &mpsc::Sender<Vec<Delivery>>
     while !inbox.is_closed() {
         consumer.context().store_offsets(consumer);
         consumer.context().duty.renew();
+        if let Some(since) =
+            consumer.context().unplaced_since.lock().as_mut().filter(|since| since.elapsed() > SLOW_JOIN)
+        {
+            tracing::warn!(
+                "the broker has not let this consumer into its group for a minute, so it reads nothing"
+            );
+            *since = Instant::now();
+        }
         match full_since {
             None => fill(consumer, &mut batch)?,
             Some(since) if since.elapsed() < PAUSE_AFTER => thread::sleep(FULL_POLL),
