@@ -22,8 +22,7 @@ fn every_row_names_tests_that_exist() {
         find_tests(&root.join(folder), &mut tests);
     }
     let page = fs::read_to_string(root.join("docs/moving.md")).unwrap();
-    let (claims, _) = page.split_once("## What omnibox lacks").unwrap();
-    let cells = claims.lines().filter(|line| line.starts_with("| ")).filter_map(|row| row.rsplit('|').nth(1));
+    let cells = page.lines().filter(|line| line.starts_with("| ")).filter_map(|row| row.rsplit('|').nth(1));
     let named = cells.map(str::trim).filter(|cell| *cell != "Test").flat_map(|cell| cell.split(", "));
     let (found, missing): (Vec<_>, Vec<_>) = named.partition(|name| tests.contains(name.trim_matches('`')));
     assert!(missing.is_empty(), "no such tests: {missing:?}");

@@ -123,7 +123,8 @@ impl Service {
 
     async fn run<DB: TestDriver>(self) -> omnibox::Result<()> {
         let stop = omnibox::shutdown_signal().unwrap();
-        let filter = env::var("RUST_LOG").unwrap_or_else(|_| "warn,omnibox=info".into());
+        // Not RUST_LOG: the tests wait for what it logs.
+        let filter = "warn,omnibox=info";
         tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_ansi(false)

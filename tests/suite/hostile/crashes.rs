@@ -1,10 +1,11 @@
 //! A handler that kills its process, with SQLite and no broker. `postgres::crashes` has it among other keys.
 
-use std::{env, process::Stdio, time::Duration};
+use std::{env, time::Duration};
 
 use omnibox::{Handlers, MessageState::*, Omnibox, On, Transport};
 use sqlx::{Sqlite, pool::PoolOptions};
 
+use crate::programs::process::Process;
 use crate::support::{Running, Step, TestDriver as _, World, eventually, step};
 
 const DATABASE: &str = "OMNIBOX_TEST_ABORTING_DATABASE";
@@ -27,18 +28,19 @@ async fn a_local_handler_that_always_exits_ends_dead_and_its_key_resumes_on_a_re
     }
     let world = World::<Sqlite>::new().await;
     world.write((0..12).map(|n| step(n % 3, n))).await;
-    let mut victim = tokio::process::Command::new(env::current_exe().unwrap());
+    let mut victim = std::process::Command::new(env::current_exe().unwrap());
     victim
         .arg("a_local_handler_that_always_exits")
         .envs([(DATABASE, &world.database.url), (GROUP, &world.group)]);
-    let (mut child, mut deaths) = (victim.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap(), 0);
+    let (mut child, mut deaths) = (Process::start(&mut victim), 0);
     eventually!({
-        if child.try_wait().unwrap().inspect(|status| assert_eq!(status.code(), Some(9))).is_some() {
-            (child, deaths) = (victim.spawn().unwrap(), deaths + 1);
+        if !child.is_running() {
+            assert_eq!(child.ended().await.code, Some(9));
+            (child, deaths) = (Process::start(&mut victim), deaths + 1);
         }
         world.count("effects").await == 10 && world.states().await == [Dead, Waiting]
     });
-    child.kill().await.unwrap();
+    drop(child);
     assert!((3..=5).contains(&deaths), "{deaths}");
 
     assert!(world.retry(world.stored().await[0].id).await);

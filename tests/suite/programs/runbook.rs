@@ -92,7 +92,7 @@ async fn dead_waiting_and_unhandled_messages_are_cleared() {
     let secret = operator.ledger.payment("bob", "2", json!({"amount": 30, "currency": "hunter2"}));
     operator.ledger.broker.produce("payments", [secret]).await;
     operator.sees("waiting_age_seconds", GROUP, |age| age > 0.0).await;
-    assert!(operator.run("list --state waiting").await.contains("invalid input syntax"));
+    eventually!(operator.run("list --state waiting").await.contains("invalid input syntax"));
     assert!(operator.run("show 3").await.contains(
         "attempt 1: error returned from database: invalid input syntax for type integer: \"hunter2\""
     ));
