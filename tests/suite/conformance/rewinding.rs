@@ -109,19 +109,21 @@ async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a broker: see scripts/with-tansu"]
 async fn kafka_is_rewound_to_a_time() {
-    let (world, now) = (World::on(crate::support::Broker::new(), 1).await, chrono::Utc::now());
-    let aged = |n, hours| crate::support::Raw {
-        timestamp: Some((now - chrono::TimeDelta::hours(hours)).timestamp_millis()),
-        ..step("a", n).raw()
+    let world = World::on(crate::support::Broker::new(), 1).await;
+    // Not backdated records: Tansu searches by when it received them.
+    let next_millisecond = async || {
+        let now = chrono::Utc::now();
+        eventually!(chrono::Utc::now().timestamp_millis() > now.timestamp_millis() + 1);
+        chrono::Utc::now()
     };
-    world.broker.produce("steps", [aged(1, 9), aged(2, 7), aged(3, 3), aged(4, 1)]).await;
+    world.produce([step("a", 1), step("a", 2)]).await;
+    let then = next_millisecond().await;
+    next_millisecond().await;
+    world.produce([step("a", 3), step("a", 4)]).await;
     let first = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(first.stats.handled() == 4);
     first.stop().await;
-    assert_eq!(
-        world.rewind(&world.broker.kafka().into(), Rewind::to(now - chrono::TimeDelta::hours(5))).await,
-        (2, 0)
-    );
+    assert_eq!(world.rewind(&world.broker.kafka().into(), Rewind::to(then)).await, (2, 0));
     world.resume().await;
     let second = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(second.stats.handled() == 2);
