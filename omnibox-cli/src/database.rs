@@ -104,6 +104,8 @@ async fn pool<DB: Database>(
     options: <DB::Connection as Connection>::Options,
     open: Open,
 ) -> Result<Pool<DB>, Failure> {
+    // Searching a whole table is slow, and no news.
+    let options = options.disable_statement_logging();
     if open != Open::Never {
         // A pool would retry a refused connection until its timeout, and then report only that.
         let probe = async { options.connect().await?.close().await };

@@ -208,13 +208,14 @@ impl Tx<'_> {
         let sql = |range: &str| {
             format!("SELECT id FROM omnibox.messages WHERE queue = $1 AND {CONDITIONS} AND {range} LIMIT $5")
         };
-        // With `=` on the middle column, the planner may walk the primary key instead.
+        // With `=` on the middle column, the planner may walk the primary key instead. With a bare `id` in the far bound,
+        // PostgreSQL starts each step at the strand's beginning.
         let along = |column| match way {
             Way::Up => sql(&format!(
-                "({column}, id) > ($2, $3) AND {column} <= $2 AND id <= $4 ORDER BY {column}, id"
+                "({column}, id) > ($2, $3) AND {column} <= $2 AND id + 0 <= $4 ORDER BY {column}, id"
             )),
             Way::Down => sql(&format!(
-                "({column}, id) <= ($2, $4) AND {column} >= $2 AND id > $3 ORDER BY {column} DESC, id DESC"
+                "({column}, id) <= ($2, $4) AND {column} >= $2 AND id + 0 > $3 ORDER BY {column} DESC, id DESC"
             )),
         };
         let query = match strand.by {
