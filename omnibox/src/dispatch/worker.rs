@@ -2,6 +2,7 @@
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
+    task::Poll,
     time::Duration,
 };
 
@@ -182,7 +183,7 @@ impl Dispatcher {
             Seen::KeyHeld => Ok(Verdict::Behind),
             Seen::New(()) => {
                 // Tokio keeps the task that our connection has just woken for this thread, which may now block.
-                tokio::task::yield_now().await;
+                step_back().await;
                 job.begin_call();
                 match self.call((job.message(), &[]), job.history().0, rules, None).await {
                     Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
@@ -202,4 +203,18 @@ impl Dispatcher {
             Job::Stored(stored) => self.board.finish(None, self.next_in_lane(stored, onward)),
         }
     }
+}
+
+/// Goes to the back of this thread's queue, where other threads can take it from. Tokio's own `yield_now` waits in a
+/// list that they cannot reach, and would be stranded there by another handler that blocks.
+async fn step_back() {
+    let mut polled = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut polled, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
