@@ -405,29 +405,9 @@ BEGIN
 END
 $$;
 
+-- A handler's transaction has a cursor WITH HOLD over this, which would be run to its end at a COMMIT.
 CREATE FUNCTION omnibox.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE invalid_transaction_termination USING MESSAGE = 'a handler must not commit its transaction';
-END
-$$;
-
--- Returns the id of a transaction that a handler is to be given, and makes its COMMIT fail until
--- `assert_transaction` has run: a cursor WITH HOLD is run to its end as its transaction commits.
-CREATE FUNCTION omnibox.guard_transaction() RETURNS bigint LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE 'DECLARE omnibox_guard NO SCROLL CURSOR WITH HOLD FOR SELECT omnibox.refuse_commit()';
-    RETURN pg_current_xact_id()::text::bigint;
-END
-$$;
-
--- COMMIT reports no error for a transaction that has failed or ended, so this runs just before it.
-CREATE FUNCTION omnibox.assert_transaction(xid8) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    guard refcursor := 'omnibox_guard';
-BEGIN
-    IF pg_current_xact_id_if_assigned() IS DISTINCT FROM $1 THEN
-        RAISE invalid_transaction_termination USING MESSAGE = 'the handler ended its transaction by itself';
-    END IF;
-    CLOSE guard;
 END
 $$;

@@ -14,7 +14,7 @@ use crate::{
     outbox::quietly,
     pipeline::{Work, guarded},
     store::{
-        AnyTransaction, Custody, Ended, Fate, Role, Trouble, Tx, Xid, ended_by, is_aborted, is_deadlock,
+        AnyTransaction, Custody, Ended, Fate, Role, Trouble, Tx, ended_by, is_aborted, is_deadlock,
         trouble_in,
     },
 };
@@ -95,10 +95,10 @@ impl Dispatcher {
         result.map_err(|error| Failed { cut_short, entered, ..Failed::new(error) })
     }
 
-    /// Like [`Self::call`], in transaction `xid`.
+    /// Like [`Self::call`], in a transaction.
     pub(super) async fn call_in(
         &self,
-        (tx, custody, xid): (&mut Tx<'_>, &Custody, Xid),
+        (tx, custody): (&mut Tx<'_>, &Custody),
         messages: (&Arc<Message>, &[Arc<Message>]),
         attempts: i32,
         rules: &Rules,
@@ -106,7 +106,7 @@ impl Dispatcher {
         let Err(failed) = self.call(messages, attempts, rules, Some(custody.lend(tx))).await else {
             return Ok(());
         };
-        let ended = custody.inquire(tx, xid, failed.cut_short).await;
+        let ended = custody.inquire(tx, failed.cut_short).await;
         Err(Failed { cut_short: failed.cut_short, ..ended.map_or(failed, Failed::ended) })
     }
 

@@ -116,21 +116,21 @@ impl Dispatcher {
         let marked = mark(&mut tx, self.queue, part).await?;
         let new = || newly(part, &marked);
         // In a statement of its own: a mark that we waited for may have come with a hold.
-        let (xid, held) = tx.held_among(self.queue, new().map(|each| each.message.lane)).await?;
+        let held = tx.held_among(self.queue, new().map(|each| each.message.lane)).await?;
         let (held, free): (Vec<_>, Vec<_>) = new().partition(|each| held.contains(&each.message.lane));
         let free: Vec<Arc<Message>> = free.iter().map(|each| each.message.clone()).collect();
         let ran = async {
             if let Some(messages) = free.split_first() {
-                self.call_in((&mut tx, &custody, xid), messages, 0, rules).await?;
+                self.call_in((&mut tx, &custody), messages, 0, rules).await?;
             }
             if !held.is_empty()
-                && let Some(how) = custody.inquire(&mut tx, xid, false).await
+                && let Some(how) = custody.inquire(&mut tx, false).await
             {
                 return Err(Failed::ended(how));
             }
             // After the handler, so that the holds are locked only briefly.
             self.store_untried(&mut tx, held).await.map_err(commit_failure)?;
-            custody.commit(&mut tx, xid).await.map_err(commit_failure)
+            custody.commit(&mut tx).await.map_err(commit_failure)
         };
         let ran = ran.await;
         let broken = ran.as_ref().is_err_and(|failed| failed.cut_short) || tx.rollback().await.is_err();

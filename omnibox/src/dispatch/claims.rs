@@ -54,7 +54,8 @@ impl Dispatcher {
         let room =
             || (concurrency + ahead(quick.values().sum())).saturating_sub(self.lanes.lock().held.len());
         let mut outlook = Vec::new();
-        if room() > 0 {
+        let idle = self.lanes.lock().held.is_empty();
+        if room() > 0 && (!idle || self.context.store.has_outlook(self.queue).await?) {
             outlook = transact!(self.context.store, Read, |tx| tx.outlook(self.queue).await?)?;
         }
         outlook.retain(|(needs, _)| self.knows(needs));

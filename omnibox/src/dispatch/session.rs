@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Result,
-    store::{Access, Custody, Seen, Tx, Xid},
+    store::{Access, Custody, Seen, Tx},
 };
 
 /// How a run of transactions on one connection ended.
@@ -38,7 +38,7 @@ impl Dispatcher {
                 break Session::Committed(self.abandon(job));
             }
             match self.open(&mut tx, job).await? {
-                Seen::New(xid) => match self.handle((&mut tx, &custody, xid), job, rules).await {
+                Seen::New => match self.handle((&mut tx, &custody), job, rules).await {
                     Ok(()) => {}
                     Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
                     Err(failed) => break Session::Failed(failed),
@@ -70,28 +70,30 @@ impl Dispatcher {
     }
 
     /// Makes the message this transaction's own.
-    async fn open(&self, tx: &mut Tx<'_>, job: &Job) -> sqlx::Result<Seen<Xid>> {
+    async fn open(&self, tx: &mut Tx<'_>, job: &Job) -> sqlx::Result<Seen> {
         match job {
             Job::Arrived(arrival) => tx.mark(self.queue, arrival.stream, &arrival.message).await,
-            Job::Stored(stored) => {
-                Ok(tx.take(self.queue, stored.claim, &stored.head).await?.map_or(Seen::Before, Seen::New))
-            }
+            Job::Stored(stored) => Ok(if tx.take(self.queue, stored.claim, &stored.head).await? {
+                Seen::New
+            } else {
+                Seen::Before
+            }),
         }
     }
 
     /// Runs the handler and commits.
     async fn handle(
         &self,
-        (tx, custody, xid): (&mut Tx<'_>, &Custody, Xid),
+        (tx, custody): (&mut Tx<'_>, &Custody),
         job: &Job,
         rules: &Rules,
     ) -> Result<(), Failed> {
         job.begin_call();
-        self.call_in((tx, custody, xid), (job.message(), &[]), job.history().0, rules).await?;
+        self.call_in((tx, custody), (job.message(), &[]), job.history().0, rules).await?;
         if let (Job::Stored(stored), true) = (job, rules.at_most_once) {
             tx.revive(self.queue, stored.claim).await.map_err(commit_failure)?;
         }
-        custody.commit(tx, xid).await.map_err(commit_failure)?;
+        custody.commit(tx).await.map_err(commit_failure)?;
         self.succeeded(std::slice::from_ref(job.message()));
         Ok(())
     }

@@ -169,19 +169,18 @@ impl Dispatcher {
     async fn without_transaction(&self, job: &Job, rules: &Rules) -> Result<Verdict> {
         let seen = match job {
             Job::Stored(stored) if self.policy.role == Role::Relay && stored.read_at.elapsed() < FRESH => {
-                Seen::New(())
+                Seen::New
             }
             _ => transact!(self.context.store, WorkerRead, |tx| match job {
                 Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
-                Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? =>
-                    Seen::New(()),
+                Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New,
                 Job::Stored(_) => Seen::Before,
             })?,
         };
         match seen {
             Seen::Before => Ok(Verdict::NotOurs),
             Seen::KeyHeld => Ok(Verdict::Behind),
-            Seen::New(()) => {
+            Seen::New => {
                 // Tokio keeps the task that our connection has just woken for this thread, which may now block.
                 step_back().await;
                 job.begin_call();

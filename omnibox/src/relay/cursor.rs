@@ -3,6 +3,9 @@
 //! A gap is forgotten only on proof. Its writer had a transaction id before it drew the position, so any id
 //! drawn after the gap was seen, its *fence*, is higher. Once a read finds the gap empty, and every
 //! transaction below the fence had ended in that read's snapshot, the writer rolled back.
+//!
+//! A fence holds for every position below the newest that was visible before it, so in a backlog one serves for
+//! the gaps that are still to be met.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -34,6 +37,15 @@ pub(super) struct Cursor {
     /// Gaps that only these running transactions can fill, and that are not read until one of those ends.
     /// One long transaction keeps every later gap open, and this keeps that cheap.
     resting: HashMap<Vec<i64>, Vec<(i64, Gap)>>,
+    ahead: Option<Fence>,
+}
+
+/// A transaction id above that of every writer of a position below `newest`, on the server that was read.
+#[derive(Clone, Copy)]
+pub(super) struct Fence {
+    pub xid: i64,
+    pub newest: i64,
+    pub server: i64,
 }
 
 /// What one read must cover, in this order.
@@ -49,7 +61,7 @@ impl Cursor {
         let gaps =
             saved.gaps.into_iter().filter_map(|(low, high)| Some((low, Gap { high: high?, fence: None })));
         let (position, anchor) = saved.passed.unzip();
-        Self { position: position.unwrap_or(0), anchor, gaps: gaps.collect(), resting: HashMap::new() }
+        Self { position: position.unwrap_or(0), anchor, gaps: gaps.collect(), ..Self::default() }
     }
 
     /// `snapshot` must be the one that the rows are then read in: one moment later, a resting gap may have
@@ -100,9 +112,7 @@ impl Cursor {
             }
             for piece @ (low, high) in pieces {
                 match writers.filter(|_| rest && empty(&piece)) {
-                    Some(writers) => {
-                        self.resting.entry(writers.into()).or_default().push((low, Gap { high, ..gap }))
-                    }
+                    Some(writers) => self.rest(writers, low, Gap { high, ..gap }),
                     None => drop(self.gaps.insert(low, Gap { high, ..gap })),
                 }
             }
@@ -110,9 +120,8 @@ impl Cursor {
 
         for (position, id) in found {
             // Without a snapshot there is one writer at a time, and what is missing will never come.
-            if position > self.position + 1 && snapshot.is_some() {
-                self.gaps.insert(self.position + 1, Gap { high: position - 1, fence: None });
-                progress.gaps.insert(self.position + 1, Some(position - 1));
+            if let Some(snapshot) = snapshot.filter(|_| position > self.position + 1) {
+                self.meet_gap(self.position + 1, position - 1, snapshot, &mut progress);
             }
             (self.position, self.anchor) = (position, Some(id));
             progress.passed = Some((position, id));
@@ -120,14 +129,34 @@ impl Cursor {
         progress
     }
 
+    /// Takes in positions that a read has just found empty.
+    fn meet_gap(&mut self, low: i64, high: i64, snapshot: &Snapshot, progress: &mut Progress) {
+        // After a failover, positions are drawn again by writers that the fence knows nothing of.
+        let fence = self.ahead.filter(|fence| high < fence.newest && fence.server == snapshot.server);
+        let gap = Gap { high, fence: fence.map(|fence| fence.xid) };
+        match gap.fence.and_then(|fence| snapshot.running_below(fence)) {
+            Some([]) => return,
+            Some(writers) if self.gaps.len() > FEW_GAPS || !self.resting.is_empty() => {
+                self.rest(writers, low, gap)
+            }
+            _ => drop(self.gaps.insert(low, gap)),
+        }
+        progress.gaps.insert(low, Some(high));
+    }
+
+    fn rest(&mut self, writers: &[i64], low: i64, gap: Gap) {
+        self.resting.entry(writers.into()).or_default().push((low, gap));
+    }
+
     pub(super) fn needs_fence(&self) -> bool {
         self.gaps.values().next_back().is_some_and(|gap| gap.fence.is_none())
     }
 
     /// `fence` must be drawn after the last read has returned.
-    pub(super) fn set_fence(&mut self, fence: i64) {
+    pub(super) fn set_fence(&mut self, fence: Fence) {
+        self.ahead = Some(fence);
         for gap in self.gaps.values_mut().rev().take_while(|gap| gap.fence.is_none()) {
-            gap.fence = Some(fence);
+            gap.fence = Some(fence.xid);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     HandlerResult, Record, Result,
     pipeline::panic_message,
     store::{QueueId, Store, transact},
-    transport::{Reports, Sink},
+    transport::{Reports, Run, Sink},
 };
 
 type Predicate = Arc<dyn Fn(&Record) -> bool + Send + Sync>;
@@ -102,6 +102,14 @@ impl Sink for Checked {
                 false
             }
         }));
+    }
+
+    fn room_for_runs(&self) -> usize {
+        if self.filter.panicked.load(SeqCst) { 0 } else { self.sink.room_for_runs() }
+    }
+
+    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
+        self.sink.send_runs(runs)
     }
 
     async fn is_reachable(&self, topic: &str) -> bool {

@@ -19,7 +19,7 @@ use super::{
     window::Window,
 };
 use crate::{
-    Error, HandlerError, Result,
+    Error, HandlerError, HandlerResult, Result,
     dispatch::{Dispatcher, Patience},
     observe::{Duty, spans::Sends},
     store::{Lease, transact},
@@ -99,33 +99,40 @@ impl Leader<'_> {
         loop {
             let admitting = self.window.lock().has_room() && !context.stop.is_cancelled();
             tokio::select! {
-                reports = self.reports.take() => {
-                    let (mut window, mut acknowledged) = (self.window.lock(), 0);
-                    for (ticket, result) in reports {
-                        spans.end(ticket, &result);
-                        match result {
-                            Ok(()) => {
-                                window.acknowledged(ticket);
-                                acknowledged += 1;
-                            }
-                            Err(error) => {
-                                self.failed.lock().push((ticket, error));
-                                self.any_failed.notify_one();
-                            }
-                        }
-                    }
-                    context.stats.counts().relayed.add(acknowledged);
-                }
+                reports = self.reports.take() => self.take_reports(reports, &mut spans),
                 Some(page) = pages.recv(), if admitting => self.window.lock().admit(page),
                 () = self.changed.notified() => {}
             }
             let mut window = self.window.lock();
+            window.send_runs(&*self.sink, |each| spans.begin(context.system, &policy.name, each));
             let mut sendable =
                 window.take_sendable().inspect(|each| spans.begin(context.system, &policy.name, *each));
             if sendable.len() > 0 {
                 self.sink.send(&mut sendable);
             }
         }
+    }
+
+    fn take_reports(&self, reports: Vec<(usize, HandlerResult)>, spans: &mut Sends) {
+        let (mut window, mut acknowledged) = (self.window.lock(), 0);
+        for (ticket, result) in reports {
+            spans.end(ticket, &result);
+            if result.is_ok() {
+                window.acknowledged(ticket);
+                acknowledged += 1;
+                continue;
+            }
+            let run = window.break_up_run(ticket);
+            run.iter().for_each(|ticket| spans.end(*ticket, &result));
+            let Err(error) = result else { continue };
+            if run.is_empty() {
+                self.failed.lock().push((ticket, error));
+                self.any_failed.notify_one();
+            } else {
+                tracing::info!(%error, "a busy key's events could not be sent together, and go one by one");
+            }
+        }
+        self.dispatcher.context.stats.counts().relayed.add(acknowledged);
     }
 
     /// While the broker is out, failed events stay where they are. If it answers, the fault is a topic's or a

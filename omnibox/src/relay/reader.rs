@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Fence};
 use crate::{
     Result,
     message::{Envelope, Lane, Record},
@@ -18,6 +18,8 @@ const PAGE_BYTES: usize = 2 << 20;
 /// The pause after a read starts at the first, and doubles while nothing is published.
 const BUSY_POLL: Duration = Duration::from_millis(1);
 const IDLE_POLL: Duration = Duration::from_millis(250);
+/// From this pause on, the log is glanced at before it is read.
+const LULL: Duration = Duration::from_millis(32);
 
 /// Events in order, and what may be saved once they and all before them are done.
 #[derive(Default)]
@@ -70,7 +72,12 @@ impl Reader {
                 events
                     .push((Lane::of(event.topic, event.key.map(str::as_bytes), event.id), event.to_record()));
             };
-            let Some((progress, more)) = self.read(take).await? else { return Ok(()) };
+            let read = if pause >= LULL && self.is_up_to_date().await? {
+                Some(Default::default())
+            } else {
+                self.read(take).await?
+            };
+            let Some((progress, more)) = read else { return Ok(()) };
             let page = Page { events, progress };
             pause = if page.events.is_empty() { IDLE_POLL.min(pause * 2) } else { BUSY_POLL };
             if !page.progress.is_empty() && pages.send(page).await.is_err() {
@@ -82,6 +89,14 @@ impl Reader {
                 tokio::time::sleep(BUSY_POLL).await;
             }
         }
+    }
+
+    async fn is_up_to_date(&mut self) -> Result<bool> {
+        let Self { store, cursor, .. } = self;
+        let head = store.glance_at_log(cursor.position).await?;
+        Ok(head.anchor == cursor.anchor
+            && head.newest <= cursor.position
+            && cursor.plan(head.snapshot.as_ref()).gaps.is_empty())
     }
 
     /// Hands over a page's events. Returns its progress, and whether there is more to read at once.
@@ -113,14 +128,14 @@ impl Reader {
                 })
                 .await?;
             }
-            Some((head.snapshot, plan))
+            Some((head.snapshot, head.newest, plan))
         })?;
-        let Some((snapshot, plan)) = read else { return Ok(None) };
+        let Some((snapshot, newest, plan)) = read else { return Ok(None) };
 
         let complete = rows.room(*limit) > 0;
         let progress = cursor.advance(snapshot.as_ref(), &plan, &rows.positions, complete);
-        if cursor.needs_fence() {
-            cursor.set_fence(store.draw_fence().await?);
+        if let Some(snapshot) = snapshot.filter(|_| cursor.needs_fence()) {
+            cursor.set_fence(Fence { xid: store.draw_fence().await?, newest, server: snapshot.server });
         }
         if let Some(fitting) = (PAGE_BYTES * rows.positions.len()).checked_div(rows.bytes) {
             *limit = fitting.clamp(2, PAGE_EVENTS.min(*limit * 4));

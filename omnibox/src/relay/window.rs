@@ -1,7 +1,7 @@
 //! The events between reading and saving.
 //!
-//! One record per key is in flight. An idempotent producer can fail a record and still store the next, so
-//! nothing less keeps a key in order.
+//! A key has one record in flight, or one run that the transport keeps in order. An idempotent producer can fail a
+//! record and still store the next, so nothing less keeps a key in order.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -15,10 +15,14 @@ use super::reader::Page;
 use crate::{
     message::{Lane, Message, Origin, Record},
     store::{Fate, Progress, Standing},
+    transport::{Run, Sink},
 };
 
 const MAX_EVENTS: usize = 20_000;
 const MAX_BYTES: usize = 12 << 20;
+/// A key with fewer events waiting sends them one by one.
+const SHORTEST_RUN: usize = 8;
+const LONGEST_RUN: usize = 2000;
 /// A window that stays full this long is keeping events in the log waiting.
 const STUCK: Duration = Duration::from_secs(1);
 
@@ -28,6 +32,8 @@ struct Event {
     page: u64,
     /// The next event of its key.
     next: Option<usize>,
+    /// It is in flight with others of its key.
+    in_run: bool,
 }
 
 /// What one save writes.
@@ -82,7 +88,7 @@ impl Window {
         self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
         for (lane, record) in events {
             self.load = (self.load.0 + 1, self.load.1 + record.size());
-            let ticket = self.events.insert(Event { lane, record, page, next: None });
+            let ticket = self.events.insert(Event { lane, record, page, next: None, in_run: false });
             match self.last_of_key.insert(lane, ticket) {
                 Some(before) => self.events[before].next = Some(ticket),
                 None => self.offer(Some(ticket)),
@@ -103,7 +109,48 @@ impl Window {
         }
     }
 
-    /// The records to send now.
+    /// An event, and those of its key behind it.
+    fn line(&self, first: usize) -> impl Iterator<Item = (usize, &Record)> {
+        std::iter::successors(Some(first), |ticket| self.events[*ticket].next)
+            .map(|ticket| (ticket, &self.events[ticket].record))
+    }
+
+    /// Sends the keys that have many events waiting, as far as the sink takes them. `sent` sees each record.
+    pub(super) fn send_runs(&mut self, sink: &dyn Sink, mut sent: impl FnMut((usize, &Record))) {
+        let mut long =
+            self.sendable.iter().filter(|first| self.line(**first).nth(SHORTEST_RUN - 1).is_some());
+        let (mut runs, mut next) = (Vec::new(), long.next());
+        let mut room = next.map_or(0, |_| sink.room_for_runs());
+        while let Some(&first) = next {
+            let fits = |(_, record): &(usize, &Record)| {
+                room.checked_sub(record.size()).map(|left| room = left).is_some()
+            };
+            let records: Vec<_> = self.line(first).take(LONGEST_RUN).take_while(fits).collect();
+            if records.len() < 2 {
+                break;
+            }
+            runs.push(Run { lane: self.events[first].lane, records });
+            next = long.next();
+        }
+        if runs.is_empty() {
+            return;
+        }
+        let taken = runs.iter().zip(sink.send_runs(&runs)).flat_map(|(run, taken)| &run.records[..taken]);
+        let tickets: Vec<_> = taken.inspect(|each| sent(**each)).map(|(ticket, _)| *ticket).collect();
+        tickets.into_iter().for_each(|ticket| self.events[ticket].in_run = true);
+        self.sendable.retain(|ticket| !self.events[*ticket].in_run);
+    }
+
+    /// If this failure was a run's, has its events sent again, and returns their tickets.
+    pub(super) fn break_up_run(&mut self, first: usize) -> Vec<usize> {
+        let tickets = self.line(first).map(|(ticket, _)| ticket);
+        let run: Vec<_> = tickets.take_while(|ticket| self.events[*ticket].in_run).collect();
+        run.iter().for_each(|ticket| self.events[*ticket].in_run = false);
+        self.sendable.extend(run.first());
+        run
+    }
+
+    /// The records to send now, one for each key.
     pub(super) fn take_sendable(&mut self) -> impl ExactSizeIterator<Item = (usize, &Record)> {
         self.sendable.drain(..).map(|ticket| (ticket, &self.events[ticket].record))
     }
@@ -116,7 +163,7 @@ impl Window {
         }
         let flowed = self.flowed.entry(event.record.topic).or_default();
         *flowed = event.page.max(*flowed);
-        self.offer(event.next);
+        self.offer(event.next.filter(|next| !self.events[*next].in_run));
     }
 
     /// After these sends have failed though the broker answers: gives up on their topics, if the window is

@@ -98,7 +98,7 @@ impl Run {
                 if stay {
                     transact!(store, Write, |tx| tx.stay(process).await.and(tx.queues().await)?)
                 } else {
-                    transact!(store, Read, |tx| tx.queues().await?)
+                    store.glance_at_queues().await
                 }
             };
             // The units say what is wrong with a database that is out.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{Fate, QueueId, Run, Tx};
+use super::{Fate, QueueId, Run, Store, Tx};
 use crate::message::Lane;
 
 /// One worker's right to run a lane. It lapses unless it is renewed.
@@ -13,6 +13,16 @@ use crate::message::Lane;
 pub(crate) struct Claim {
     pub lane: Lane,
     pub(super) token: Uuid,
+}
+
+impl Store {
+    /// Whether the queue holds a lane that will fall due.
+    pub(crate) async fn has_outlook(&self, QueueId(queue, _): QueueId) -> sqlx::Result<bool> {
+        let any = format!(
+            "SELECT 1 FROM omnibox.holds WHERE queue = {queue} AND due_at IS NOT NULL ORDER BY needs, due_at LIMIT 1"
+        );
+        Ok(!self.glance(&any, |_| Ok(())).await?.is_empty())
+    }
 }
 
 impl Tx<'_> {

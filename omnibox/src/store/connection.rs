@@ -6,9 +6,10 @@ use sqlx::{AssertSqlSafe, Connection as _, Pool, pool::PoolConnection};
 use tokio::{runtime::Handle, sync::SemaphorePermit};
 
 use super::{
-    AnyTransaction, Store, Xid,
+    AnyTransaction, Store,
     database::{AnyConnection, AnyPool, AnyPooled, each_driver},
-    query::{Query, within},
+    handling::GUARD,
+    query::{Query, Row, within},
 };
 
 /// How long the server lets one of our own statements run.
@@ -60,7 +61,7 @@ impl Access {
         }
     }
 
-    fn begin_postgres(self) -> String {
+    fn begin_postgres(self, store: &Store) -> String {
         let millis = |time: Duration| time.as_millis().clamp(1, i32::MAX as u128);
         let timeouts = |statement, idle| {
             format!(
@@ -72,9 +73,11 @@ impl Access {
         let isolation = if self.only_reads() { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
         let settings = match self {
             Self::Schema => "SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning".into(),
-            Self::Handler(timeout) => {
-                timeouts(timeout.saturating_add(GRACE / 5), timeout.saturating_add(GRACE))
-            }
+            Self::Handler(timeout) => format!(
+                "{}; DECLARE {GUARD} NO SCROLL CURSOR WITH HOLD FOR SELECT {}refuse_commit()",
+                timeouts(timeout.saturating_add(GRACE / 5), timeout.saturating_add(GRACE)),
+                store.schema().prefix(store.0.dialect)
+            ),
             // Our tables swing between empty and huge faster than their statistics follow.
             _ => format!(
                 "{}; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
@@ -121,6 +124,24 @@ impl Store {
         Ok(Connection { pooled, store: self, access, in_doubt: false, share })
     }
 
+    /// Reads with one statement and no transaction, for the polls of a service that has nothing to do. It is planned
+    /// anew each time, so it needs no settings to stay on an index as its table grows.
+    pub(super) async fn glance<T>(
+        &self,
+        template: &str,
+        read: impl Fn(&Row) -> sqlx::Result<T>,
+    ) -> sqlx::Result<Vec<T>> {
+        let mut connection = self.connect(Access::Read).await?;
+        connection.in_doubt = true;
+        let inner = each_driver!(AnyPooled, &mut connection.pooled, |inner| same!(AnyConnection)(inner));
+        let rows = Query::new(inner, self.schema(), template, Access::Read.deadline())
+            .unprepared()
+            .all(read)
+            .await?;
+        connection.in_doubt = false;
+        Ok(rows)
+    }
+
     /// After a failover, idle connections may be open and silent. The pool would spend its whole timeout on each.
     async fn acquire<DB: sqlx::Database>(&self, pool: &Pool<DB>) -> sqlx::Result<PoolConnection<DB>> {
         for _ in 0..if self.is_postgres() { pool.num_idle() } else { 0 } {
@@ -147,7 +168,8 @@ impl Store {
 impl Connection<'_> {
     pub(crate) async fn begin(&mut self) -> sqlx::Result<Tx<'_>> {
         let Self { store, access, .. } = *self;
-        let begin = if store.is_postgres() { access.begin_postgres() } else { access.begin_sqlite().into() };
+        let begin =
+            if store.is_postgres() { access.begin_postgres(store) } else { access.begin_sqlite().into() };
         self.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut self.pooled, |connection| {
             same!(AnyTransaction)(
@@ -203,16 +225,12 @@ impl<'c> Tx<'c> {
         &mut self.inner
     }
 
-    /// Commits a handler's work, unless it has broken or ended transaction `xid`, and begins the next
-    /// transaction in the same round trip.
-    pub(crate) async fn commit_and_chain(&mut self, xid: Xid) -> sqlx::Result<()> {
+    /// Commits a handler's work, unless it has broken or ended the transaction, and begins the next in the same
+    /// round trip.
+    pub(super) async fn commit_and_chain(&mut self) -> sqlx::Result<()> {
         let script = if self.store.is_postgres() {
-            let prefix = self.store.schema().prefix(self.store.0.dialect);
-            format!(
-                "SELECT {prefix}assert_transaction('{}'); COMMIT; {}",
-                xid.0,
-                self.access.begin_postgres()
-            )
+            // COMMIT reports no error for a transaction that has failed or ended. CLOSE does.
+            format!("CLOSE {GUARD}; COMMIT; {}", self.access.begin_postgres(self.store))
         } else {
             // Deferred, so the lock is not taken for nothing: what comes next, if anything, is a write.
             "RELEASE omnibox_handler; COMMIT; BEGIN; SAVEPOINT omnibox_handler".into()

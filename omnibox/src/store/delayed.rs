@@ -29,14 +29,11 @@ impl Store {
     }
 
     async fn next_due(&self) -> Result<Option<Duration>> {
-        transact!(self, Read, |tx| {
-            tx.query("SELECT due_at, {now} FROM omnibox.delayed ORDER BY due_at LIMIT 1")
-                .optional(|row| {
-                    let (due, now): (DateTime<Utc>, DateTime<Utc>) = (row.get(0)?, row.get(1)?);
-                    Ok((due - now).to_std().unwrap_or_default())
-                })
-                .await?
-        })
+        let next = self.glance("SELECT due_at, {now} FROM omnibox.delayed ORDER BY due_at LIMIT 1", |row| {
+            let (due, now): (DateTime<Utc>, DateTime<Utc>) = (row.get(0)?, row.get(1)?);
+            Ok((due - now).to_std().unwrap_or_default())
+        });
+        Ok(next.await?.pop())
     }
 }
 

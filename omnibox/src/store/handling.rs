@@ -11,8 +11,11 @@ use std::{
 
 use sqlx::error::DatabaseError;
 
-use super::{AnyTransaction, Tx, Xid, query::within};
+use super::{AnyTransaction, Tx, query::within};
 
+/// The cursor that a handler's transaction begins with on PostgreSQL. It fails a COMMIT unless it is closed first, and
+/// ends with its transaction.
+pub(super) const GUARD: &str = "omnibox_guard";
 /// How long a connection gets to answer after its handler was cut short: it may still be busy.
 const LAST_WORD: Duration = Duration::from_millis(250);
 
@@ -26,7 +29,7 @@ pub(crate) enum Ended {
 }
 
 /// Lends one connection's transactions to handlers. On SQLite, it refuses every commit while one is lent;
-/// PostgreSQL's function `guard_transaction` refuses the first.
+/// on PostgreSQL, the [`GUARD`] refuses the first.
 #[derive(Default)]
 pub(crate) struct Custody(Arc<Watch>);
 
@@ -61,26 +64,26 @@ impl Custody {
     }
 
     /// Commits the handler's work, as [`Tx::commit_and_chain`] does.
-    pub(crate) async fn commit(&self, tx: &mut Tx<'_>, xid: Xid) -> sqlx::Result<()> {
+    pub(crate) async fn commit(&self, tx: &mut Tx<'_>) -> sqlx::Result<()> {
         self.0.lent.store(false, SeqCst);
-        tx.commit_and_chain(xid).await
+        tx.commit_and_chain().await
     }
 
-    /// Whether the handler has ended transaction `xid`.
-    pub(crate) async fn inquire(&self, tx: &mut Tx<'_>, xid: Xid, cut_short: bool) -> Option<Ended> {
+    /// Whether the handler has ended the transaction that it was lent.
+    pub(crate) async fn inquire(&self, tx: &mut Tx<'_>, cut_short: bool) -> Option<Ended> {
         if !tx.store.is_postgres() {
             return self.0.refused.load(SeqCst).then_some(Ended::Harmlessly);
         }
-        let ask = tx.query("SELECT pg_current_xact_id_if_assigned()::text::bigint").one(|row| row.get(0));
-        let current: Option<i64> = within(cut_short.then_some(LAST_WORD), ask).await.ok()?;
-        (current != Some(xid.0)).then_some(Ended::Openly)
+        let ask = tx.query("SELECT 1 FROM pg_cursors WHERE name = $1").bind(GUARD).count();
+        (within(cut_short.then_some(LAST_WORD), ask).await.ok()? == 0).then_some(Ended::Openly)
     }
 }
 
 /// Whether a commit failed because the handler had ended the transaction.
 pub(crate) fn ended_by(error: &sqlx::Error) -> Option<Ended> {
     let error = error.as_database_error()?;
-    if error.code().is_some_and(|code| code == "2D000") {
+    // There is no such cursor.
+    if error.code().is_some_and(|code| code == "34000") {
         return Some(Ended::Openly);
     }
     error.message().starts_with("no such savepoint").then_some(Ended::Harmlessly)

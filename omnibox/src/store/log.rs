@@ -14,6 +14,8 @@ use crate::{Error, Result, message::Envelope};
 /// Which transactions a read could not see the work of.
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
+    /// When the server started, which tells it from one that has taken its place.
+    pub server: i64,
     /// Those from this id on.
     pub xmax: i64,
     /// And these below it, in ascending order.
@@ -42,36 +44,8 @@ pub(super) use select_events;
 
 impl Tx<'_> {
     pub(crate) async fn log_head(&mut self, anchor: i64) -> Result<LogHead> {
-        macro_rules! select_head {
-            ($more:literal) => {
-                concat!(
-                    "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
-                        (SELECT event_id FROM omnibox.log WHERE position = $1)",
-                    $more
-                )
-            };
-        }
-        let head = |row: &Row| Ok(LogHead { snapshot: None, newest: row.get(0)?, anchor: row.get(1)? });
-        if !self.store.is_postgres() {
-            return Ok(self.query(select_head!("")).bind(anchor).one(head).await?);
-        }
-        let (head, drawn, passed, stopped) = self
-            .query(select_head!(
-                ", pg_current_snapshot()::text,
-                (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
-                (SELECT coalesce(max(position), 0) FROM omnibox.relays),
-                EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)"
-            ))
-            .bind(anchor)
-            .one(|row| {
-                let snapshot = Snapshot::parse(row.get(2)?).ok_or(sqlx::Error::Protocol("a snapshot".into()))?;
-                Ok((LogHead { snapshot: Some(snapshot), ..head(row)? }, row.get::<i64>(3)?, row.get(4)?, row.get(5)?))
-            })
-            .await?;
-        if stopped || drawn < head.newest.max(passed) {
-            return Err(Error::SequenceBehind { schema: self.store.schema().name().into() });
-        }
-        Ok(head)
+        let store = self.store;
+        self.query(&store.select_head("$1")).bind(anchor).one(|row| store.read_head(row)).await?
     }
 
     pub(crate) async fn positions_from(&mut self, low: i64) -> sqlx::Result<Vec<i64>> {
@@ -142,6 +116,37 @@ pub(super) async fn read_events(
 }
 
 impl Store {
+    /// Like [`Tx::log_head`], to learn whether there is anything to read.
+    pub(crate) async fn glance_at_log(&self, anchor: i64) -> Result<LogHead> {
+        let mut rows = self.glance(&self.select_head(&anchor.to_string()), |row| self.read_head(row)).await?;
+        rows.pop().ok_or(sqlx::Error::RowNotFound)?
+    }
+
+    fn select_head(&self, anchor: &str) -> String {
+        const POSTGRES: &str = ", {started}, pg_current_snapshot()::text,
+            (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
+            (SELECT coalesce(max(position), 0) FROM omnibox.relays),
+            EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)";
+        format!(
+            "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
+                (SELECT event_id FROM omnibox.log WHERE position = {anchor}){}",
+            if self.is_postgres() { POSTGRES } else { "" }
+        )
+    }
+
+    fn read_head(&self, row: &Row) -> sqlx::Result<Result<LogHead>> {
+        let mut head = LogHead { snapshot: None, newest: row.get(0)?, anchor: row.get(1)? };
+        if self.is_postgres() {
+            let snapshot = Snapshot::parse(row.get(2)?, row.get(3)?);
+            head.snapshot = Some(snapshot.ok_or_else(|| sqlx::Error::Protocol("a snapshot".into()))?);
+            let (drawn, passed, stopped): (i64, i64, bool) = (row.get(4)?, row.get(5)?, row.get(6)?);
+            if stopped || drawn < head.newest.max(passed) {
+                return Ok(Err(Error::SequenceBehind { schema: self.schema().name().into() }));
+            }
+        }
+        Ok(Ok(head))
+    }
+
     /// Passes a result on. If the sequence is behind, it first writes that down: writers go on drawing
     /// positions, and the sequence would soon look healthy again.
     pub(crate) async fn latch<T>(&self, result: Result<T>) -> Result<T> {
@@ -160,15 +165,18 @@ impl Store {
 
     /// A transaction id above that of every writer that has drawn a position so far.
     pub(crate) async fn draw_fence(&self) -> Result<i64> {
-        transact!(self, Write, |tx| tx.query("SELECT {xid}").one(|row| row.get(0)).await?)
+        transact!(self, Write, |tx| tx
+            .query("SELECT pg_current_xact_id()::text::bigint")
+            .one(|row| row.get(0))
+            .await?)
     }
 }
 
 impl Snapshot {
     /// From PostgreSQL's `xmin:xmax:running,…`.
-    fn parse(text: &str) -> Option<Self> {
+    fn parse(server: i64, text: &str) -> Option<Self> {
         let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
         let running = running.split_terminator(',').map(|xid| xid.parse().ok()).collect::<Option<_>>()?;
-        Some(Self { xmax: xmax.parse().ok()?, running })
+        Some(Self { server, xmax: xmax.parse().ok()?, running })
     }
 }

@@ -8,17 +8,13 @@ use uuid::Uuid;
 use super::{QueueId, StreamId, Tx, query::Query};
 use crate::message::Message;
 
-/// The id of the transaction that a handler was given.
-#[derive(Clone, Copy)]
-pub(crate) struct Xid(pub(super) i64);
-
 /// What the group knows of a message that has just arrived.
-pub(crate) enum Seen<T> {
+pub(crate) enum Seen {
     /// It has been handled or stored.
     Before,
     /// Earlier messages of its key are waiting or dead.
     KeyHeld,
-    New(T),
+    New,
 }
 
 fn sent_at(message: &Message) -> i64 {
@@ -106,22 +102,22 @@ impl Tx<'_> {
         queue: QueueId,
         stream: StreamId,
         message: &Message,
-    ) -> sqlx::Result<Seen<Xid>> {
+    ) -> sqlx::Result<Seen> {
         let sql = match stream.imported() {
             None => {
                 "INSERT INTO omnibox.marks (stream, id, sent_at) VALUES ($1, $2, CASE WHEN {current $4 $6} THEN $3 END)
-                 ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
+                 ON CONFLICT DO NOTHING RETURNING {held $4, $5}"
             }
             Some(_) => concat!(
                 "INSERT INTO omnibox.marks (stream, id, sent_at) 
                  SELECT $1, $2, CASE WHEN {current $4 $6} THEN $3 END WHERE NOT ",
                 is_imported!("$7", "$2", "$8", "$9"),
-                " ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
+                " ON CONFLICT DO NOTHING RETURNING {held $4, $5}"
             ),
         };
         let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));
         let marked = with_imported(query.bind(queue.0).bind(message.lane.0).bind(queue.1), stream, message)
-            .optional(|row| Ok(if row.get(1)? { Seen::KeyHeld } else { Seen::New(Xid(row.get(0)?)) }))
+            .optional(|row| Ok(if row.get(0)? { Seen::KeyHeld } else { Seen::New }))
             .await
             .map_err(name_the_era)?;
         Ok(marked.unwrap_or(Seen::Before))
@@ -133,7 +129,7 @@ impl Tx<'_> {
         queue: QueueId,
         stream: StreamId,
         message: &Message,
-    ) -> sqlx::Result<Seen<()>> {
+    ) -> sqlx::Result<Seen> {
         let sql = match stream.imported() {
             None => {
                 "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2), {held $3, $4},
@@ -154,7 +150,7 @@ impl Tx<'_> {
                 Ok(match (row.get(0)?, row.get(1)?) {
                     (true, _) => Seen::Before,
                     (false, true) => Seen::KeyHeld,
-                    (false, false) => Seen::New(()),
+                    (false, false) => Seen::New,
                 })
             })
             .await

@@ -58,7 +58,7 @@ pub(crate) use heads::{Head, RUN_BYTES, Run};
 pub use history::Setback;
 pub(crate) use import::Table;
 pub(crate) use log::Snapshot;
-pub(crate) use marks::{Seen, Xid};
+pub(crate) use marks::Seen;
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
 pub use partitions::LostRange;

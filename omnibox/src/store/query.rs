@@ -44,6 +44,7 @@ pub(super) struct Query<'c> {
     sql: String,
     deadline: Option<Duration>,
     unencodable: Option<BoxDynError>,
+    prepared: bool,
 }
 
 impl<'c> Query<'c> {
@@ -58,7 +59,13 @@ impl<'c> Query<'c> {
             sql: schema.render(dialect, template),
             deadline,
             unencodable: None,
+            prepared: true,
         })
+    }
+
+    /// For a statement without arguments. Outside a transaction, a pooler may lose one that is prepared.
+    pub(super) fn unprepared(self) -> Self {
+        Self { prepared: false, ..self }
     }
 
     pub(super) fn bind<'q>(mut self, value: impl ToPostgres<'q> + ToSqlite<'q>) -> Self {
@@ -97,8 +104,12 @@ impl<'c> Query<'c> {
         within(self.deadline, async {
             each_driver!(Bound, self.bound, |(connection, runs)| {
                 for arguments in runs {
-                    let mut rows =
-                        sqlx::query_with(AssertSqlSafe(sql.clone()), arguments).fetch(&mut *connection);
+                    let sql = AssertSqlSafe(sql.clone());
+                    let mut rows = if self.prepared {
+                        sqlx::query_with(sql, arguments).fetch(&mut *connection)
+                    } else {
+                        sqlx::raw_sql(sql).fetch(&mut *connection)
+                    };
                     while let Some(row) = rows.try_next().await? {
                         if !take(Row(same!(AnyRow)(row)))? {
                             return Ok(());

@@ -111,7 +111,24 @@ fn read_id(row: &Row) -> sqlx::Result<QueueId> {
     Ok(QueueId(row.get(0)?, row.get(1)?))
 }
 
+const SELECT_QUEUES: &str = "SELECT id, {era}, role, name, paused_at, rewinding_to, reads_log FROM omnibox.queues ORDER BY role DESC, name";
+
+fn read_queue(row: &Row) -> sqlx::Result<QueueRow> {
+    Ok(QueueRow {
+        id: read_id(row)?,
+        queue: Queue::of(row.get(2)?, row.get(3)?),
+        paused_at: row.get(4)?,
+        rewinding_to: row.get(5)?,
+        reads_log: row.get(6)?,
+    })
+}
+
 impl Store {
+    /// Like [`Tx::queues`].
+    pub(crate) async fn glance_at_queues(&self) -> Result<Vec<QueueRow>> {
+        Ok(self.glance(SELECT_QUEUES, read_queue).await?)
+    }
+
     /// A new relay starts at the oldest event that the log still has.
     pub(crate) async fn register_relay(&self, name: &str) -> Result<QueueId> {
         transact!(self, Write, |tx| {
@@ -149,18 +166,7 @@ impl Tx<'_> {
 
     /// Relays first, each kind by name.
     pub(crate) async fn queues(&mut self) -> sqlx::Result<Vec<QueueRow>> {
-        self.query(
-            "SELECT id, {era}, role, name, paused_at, rewinding_to, reads_log FROM omnibox.queues ORDER BY role DESC, name",
-        )
-        .all(|row| {
-            Ok(QueueRow {
-                id: read_id(row)?,
-                queue: Queue::of(row.get(2)?, row.get(3)?),
-                paused_at: row.get(4)?,
-                rewinding_to: row.get(5)?, reads_log: row.get(6)?,
-            })
-        })
-        .await
+        self.query(SELECT_QUEUES).all(read_queue).await
     }
 
     /// What any binary of the group has had a handler for, by topic.

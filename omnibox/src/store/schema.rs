@@ -45,8 +45,7 @@ impl Schema {
     /// - `{rows a=$1 b=$2}`: a table `given(a, b)` of the query's [columns](super::query::Query::column)
     /// - `{among $1}`: is one of this column, in a form that an index always answers
     /// - `{json $1}`: text as JSON
-    /// - `{guard}`: like `{xid}`, once in a transaction that only [`commit_and_chain`](super::Tx::commit_and_chain) may then commit
-    /// - `{xid}`: the transaction's id, as a number
+    /// - `{started}`: when PostgreSQL started, as a number
     /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
     /// - `{current $1 $2}`: whether this queue is still in this era
     /// - `{contains a $2}`: whether this text contains that one
@@ -92,12 +91,8 @@ fn expand(dialect: Dialect, token: &str) -> String {
         ("among", Sqlite) => format!("= {operand}"),
         ("json", Postgres) => format!("{operand}::json"),
         ("json", Sqlite) => operand.into(),
-        ("xid", Postgres) => "pg_current_xact_id()::text::bigint".into(),
-        ("guard", Postgres) => "omnibox.guard_transaction()".into(),
-        ("xid" | "guard", Sqlite) => "0".into(),
-        ("era", Postgres) => {
-            "(rewinds + (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint)".into()
-        }
+        ("started", _) => "(date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint".into(),
+        ("era", Postgres) => format!("(rewinds + {})", expand(dialect, "started")),
         ("era", Sqlite) => "rewinds".into(),
         ("current", _) => {
             let ((queue, then), now) = (pair(), expand(dialect, "era"));

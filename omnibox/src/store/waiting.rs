@@ -11,7 +11,7 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    Claim, Fate, Head, QueueId, Standing, Tx, Xid,
+    Claim, Fate, Head, QueueId, Standing, Tx,
     query::{Query, Row},
     storable,
 };
@@ -107,20 +107,15 @@ impl Tx<'_> {
         query.all(|row| row.get(0).map(Lane)).await
     }
 
-    /// This transaction's id, and those of these lanes that are held.
+    /// Those of these lanes that are held.
     pub(crate) async fn held_among(
         &mut self,
         queue: QueueId,
         lanes: impl Iterator<Item = Lane>,
-    ) -> sqlx::Result<(Xid, HashSet<Lane>)> {
-        let query = self.query(
-            "SELECT {guard}, NULL UNION ALL
-             SELECT 0, lane FROM omnibox.holds WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$2})",
-        );
-        let rows = query.bind(queue.0).column(lanes.map(|lane| lane.0));
-        let rows: Vec<(i64, Option<Uuid>)> = rows.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
-        let xid = Xid(rows.iter().map(|(xid, _)| *xid).max().unwrap_or_default());
-        Ok((xid, rows.into_iter().filter_map(|(_, lane)| lane.map(Lane)).collect()))
+    ) -> sqlx::Result<HashSet<Lane>> {
+        let query = self.query("SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane {among $2}");
+        let held = query.bind(queue.0).column(lanes.map(|lane| lane.0)).all(|row| row.get(0).map(Lane));
+        Ok(held.await?.into_iter().collect())
     }
 
     /// Whether the head is still there, and the claim still stands.
@@ -133,16 +128,10 @@ impl Tx<'_> {
         self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token).bind(queue.1)
     }
 
-    /// Deletes the head, which locks it for as long as its handler runs. `None` if it is not ours to run.
-    pub(crate) async fn take(
-        &mut self,
-        queue: QueueId,
-        claim: Claim,
-        head: &Head,
-    ) -> sqlx::Result<Option<Xid>> {
-        let query =
-            self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {guard}"), queue, claim, head);
-        query.optional(|row| row.get(0).map(Xid)).await
+    /// Deletes the head, which locks it for as long as its handler runs. Returns whether it is ours to run.
+    pub(crate) async fn take(&mut self, queue: QueueId, claim: Claim, head: &Head) -> sqlx::Result<bool> {
+        let query = self.on_own_head(concat!("DELETE", own_head!(), " RETURNING 1"), queue, claim, head);
+        Ok(query.count().await? > 0)
     }
 
     /// Records why the head did not run to its end. Returns whether it still holds its lane, whose claim is

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Broker, Delivery, Membership, Nature, Reports, Sink, Subscription, assignment::Acknowledging};
+use super::{
+    Broker, Delivery, Membership, Nature, Reports, Run, Sink, Subscription, assignment::Acknowledging,
+};
 use crate::{Record, Result};
 
 /// What a user chooses. Each run of each group then gets a [`Loopback`].
@@ -60,6 +62,16 @@ impl Sink for Term {
         let batch = records.map(|(ticket, record)| topics.delivery(record.clone(), ticket as i64)).collect();
         // Refused only by an inbox that has stopped. The next leader reads them again.
         let _ = self.inbox.try_send(batch);
+    }
+
+    fn room_for_runs(&self) -> usize {
+        usize::MAX
+    }
+
+    /// The inbox keeps a key's order by itself.
+    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
+        self.send(&mut runs.iter().flat_map(|run| run.records.iter().copied()));
+        runs.iter().map(|run| run.records.len()).collect()
     }
 
     fn is_flushed(&self) -> Option<bool> {

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::{
     Error, HandlerError, HandlerResult, Health, Result,
-    message::{Origin, Record},
+    message::{Lane, Origin, Record},
 };
 
 /// What carries records: a `Kafka`, the log itself, or a [`Publisher`] or [`Source`] of your own.
@@ -145,11 +145,31 @@ pub(crate) type Question = (Bookmarks, oneshot::Sender<Bookmarks>);
 /// The next offset, by topic and partition. A negative one is the beginning.
 pub(crate) type Bookmarks = HashMap<(String, i32), i64>;
 
+/// Records of one key, in order, each with its ticket.
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) struct Run<'a> {
+    pub lane: Lane,
+    pub records: Vec<(usize, &'a Record)>,
+}
+
 /// Sends records without waiting for each. Dropping it drops those that have not left.
 #[async_trait::async_trait]
 pub(crate) trait Sink: Send + Sync {
     /// Exactly one report comes for each ticket. Records in flight together may be stored in any order.
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
+
+    /// How many bytes of runs it could take now.
+    fn room_for_runs(&self) -> usize {
+        0
+    }
+
+    /// Takes the start of each run, and says how much that is. No record is stored unless all before it are.
+    ///
+    /// They are reported in order. Or else the first alone is, as failed: that is no verdict on any of them, and
+    /// there is then no room for runs until it has been sent by itself.
+    fn send_runs(&self, _runs: &[Run<'_>]) -> Vec<usize> {
+        Vec::new()
+    }
 
     /// Whether the broker answers a question about a topic, with any answer: if it does, a failure is a topic's or a record's.
     async fn is_reachable(&self, _topic: &str) -> bool {

@@ -159,7 +159,7 @@ impl Run {
             }
             Fault::CommitReplyLost => {
                 // A handler's commit, which begins the next transaction too, and a writer's.
-                link.cut_at(Moment::AfterCommit, "assert_transaction");
+                link.cut_at(Moment::AfterCommit, "CLOSE omnibox_guard");
                 self.address.cut_at(Moment::AfterCommit, super::statement::WRITE);
             }
             Fault::DatabaseRestart => {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::{prelude::*, test_runner::RngSeed};
 use uuid::Uuid;
 
-use super::{Cursor, FEW_GAPS};
+use super::{Cursor, FEW_GAPS, Fence};
 use crate::store::{Progress, Snapshot};
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,7 @@ struct Model {
     last_xid: i64,
     last_ended: i64,
     drawn: i64,
+    newest_seen: i64,
     open: BTreeMap<i64, Vec<i64>>,
     committed: BTreeSet<i64>,
     cursor: Cursor,
@@ -80,7 +81,11 @@ impl Model {
             Action::Fence => {
                 if self.cursor.needs_fence() {
                     self.last_ended = self.next_xid();
-                    self.cursor.set_fence(self.last_ended);
+                    self.cursor.set_fence(Fence {
+                        xid: self.last_ended,
+                        newest: self.newest_seen,
+                        server: 0,
+                    });
                 }
             }
             Action::Restart => self.cursor = Cursor::load(self.saved.clone()),
@@ -89,7 +94,9 @@ impl Model {
 
     fn read(&mut self, limit: usize) {
         let xmax = self.last_ended + 1;
-        let snapshot = Snapshot { xmax, running: self.open.range(..xmax).map(|(xid, _)| *xid).collect() };
+        self.newest_seen = self.committed.last().copied().unwrap_or(0);
+        let snapshot =
+            Snapshot { server: 0, xmax, running: self.open.range(..xmax).map(|(xid, _)| *xid).collect() };
         let plan = self.cursor.plan(Some(&snapshot));
         let onward = plan.onward.then_some(self.cursor.position + 1..=i64::MAX);
         let covered = plan.gaps.iter().cloned().chain(onward).flat_map(|range| self.committed.range(range));

@@ -6,6 +6,7 @@ mod inspector;
 mod native;
 mod producer;
 mod retention;
+mod runs;
 mod security;
 mod settings;
 

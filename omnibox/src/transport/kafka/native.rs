@@ -1,4 +1,4 @@
-//! Two things that librdkafka offers and rdkafka does not.
+//! What librdkafka offers and rdkafka does not.
 #![allow(unsafe_code)]
 
 use std::{
@@ -6,7 +6,9 @@ use std::{
     ptr, slice,
 };
 
-use rdkafka::{ClientContext, bindings as native, client::Client, message::BorrowedMessage};
+use rdkafka::{
+    ClientContext, TopicPartitionList, bindings as native, client::Client, message::BorrowedMessage,
+};
 
 use crate::message::Headers;
 
@@ -50,4 +52,22 @@ pub(super) fn log_start(client: &Client<impl ClientContext>, topic: &str, partit
         )
     };
     (result == OK && low >= 0).then_some(low)
+}
+
+/// Keeps a producer from taking up what `queue` gives it for these partitions, until `queue` returns. One that
+/// could not be paused has an error in the list.
+pub(super) fn while_paused<T>(
+    client: &Client<impl ClientContext>,
+    partitions: &mut TopicPartitionList,
+    queue: impl FnOnce(&TopicPartitionList) -> T,
+) -> T {
+    // SAFETY: the client outlives the call, which writes only to the list, and we have that to ourselves.
+    unsafe { native::rd_kafka_pause_partitions(client.native_ptr(), partitions.ptr()) };
+    let queued = queue(partitions);
+    // SAFETY: as above. Resuming wakes no broker's thread; a flush that does not wait does nothing else.
+    unsafe {
+        native::rd_kafka_resume_partitions(client.native_ptr(), partitions.ptr());
+        native::rd_kafka_flush(client.native_ptr(), 0);
+    }
+    queued
 }

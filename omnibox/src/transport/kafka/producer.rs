@@ -14,20 +14,23 @@ use tokio::sync::oneshot;
 
 use super::{
     Kafka,
+    runs::Runs,
     security::{Tokens, oauth_from},
 };
 use crate::{
     HandlerError, HandlerResult,
     message::Record,
     schema::names,
-    transport::{Reports, Sink},
+    transport::{Reports, Run, Sink},
 };
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
-/// Takes each send's result, with its ticket.
+pub(super) type Client = BaseProducer<Reporter>;
+
+/// Takes each send's ticket, and the partition that has stored it.
 #[derive(Clone)]
-struct Reporter(Arc<dyn Fn(usize, HandlerResult) + Send + Sync>, Tokens);
+pub(super) struct Reporter(Arc<dyn Fn(usize, HandlerResult<i32>) + Send + Sync>, Tokens);
 
 impl ClientContext for Reporter {
     oauth_from!(1);
@@ -43,7 +46,7 @@ impl ProducerContext for Reporter {
             Ok(message) if message.offset() < 0 => {
                 Err(HandlerError::transient("the broker did not confirm that it has stored the record"))
             }
-            Ok(_) => Ok(()),
+            Ok(message) => Ok(message.partition()),
             Err((error, _)) => Err(blame(error.clone())),
         };
         self.0(ticket, result);
@@ -66,15 +69,29 @@ fn blame(error: KafkaError) -> HandlerError {
 }
 
 /// A producer that is made when first needed, and again after a fatal error.
-struct Producer {
-    settings: Arc<Kafka>,
+pub(super) struct Producer {
+    pub settings: Arc<Kafka>,
     config: ClientConfig,
     reporter: Reporter,
-    client: Mutex<Option<Arc<BaseProducer<Reporter>>>>,
+    client: Mutex<Option<Arc<Client>>>,
 }
 
 impl Producer {
-    fn client(&self) -> KafkaResult<Arc<BaseProducer<Reporter>>> {
+    pub(super) fn new(
+        settings: Arc<Kafka>,
+        config: ClientConfig,
+        report: impl Fn(usize, HandlerResult<i32>) + Send + Sync + 'static,
+    ) -> Self {
+        let reporter = Reporter(Arc::new(report), settings.tokens.clone());
+        Self { settings, config, reporter, client: Mutex::default() }
+    }
+
+    /// The client as it is, even after a fatal error.
+    pub(super) fn running(&self) -> Option<Arc<Client>> {
+        self.client.lock().clone()
+    }
+
+    pub(super) fn client(&self) -> KafkaResult<Arc<Client>> {
         let mut slot = self.client.lock();
         if let Some(client) = slot.as_ref().filter(|client| client.client().fatal_error().is_none()) {
             return Ok(client.clone());
@@ -96,16 +113,17 @@ impl Producer {
         let client = self.client();
         for (ticket, record) in records {
             let sent = client.as_ref().map_err(|error| blame(error.clone()));
-            if let Err(error) = sent.and_then(|client| self.enqueue(client, ticket, record)) {
+            let written = self.settings.format.write(record);
+            if let Err(error) = sent.and_then(|client| self.enqueue(client, ticket, &written)) {
                 self.reporter.0(ticket, Err(error));
             }
         }
     }
 
-    fn enqueue(&self, client: &BaseProducer<Reporter>, ticket: usize, record: &Record) -> HandlerResult {
+    /// Takes a record that is in the format of the settings.
+    pub(super) fn enqueue(&self, client: &Client, ticket: usize, record: &Record) -> HandlerResult {
         let topic = self.settings.on_broker(&record.topic);
         names::check_topic(&topic).map_err(HandlerError::permanent)?;
-        let record = self.settings.format.write(record);
         let headers =
             record.headers.iter().fold(OwnedHeaders::new_with_capacity(8), |headers, (name, value)| {
                 headers.insert(Header { key: &String::from_utf8_lossy(name), value })
@@ -115,26 +133,31 @@ impl Producer {
         (outgoing.key, outgoing.payload) = (record.key.as_deref(), record.value.as_deref());
         client.send(outgoing).map_err(|(error, _)| blame(error))
     }
-}
 
-impl Drop for Producer {
-    /// A relay that has lost its lease must not go on sending.
-    fn drop(&mut self) {
-        if let Some(client) = self.client.get_mut() {
+    /// Drops what has not left.
+    pub(super) fn close(&self) {
+        if let Some(client) = self.client.lock().take() {
             client.purge(PurgeConfig::default().queue().inflight().non_blocking());
         }
     }
 }
 
+impl Drop for Producer {
+    /// A relay that has lost its lease must not go on sending.
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 /// Sends in batches.
-pub(super) struct Pipelined(Producer);
+pub(super) struct Pipelined(Producer, Arc<Runs>);
 
 impl Pipelined {
     pub(super) fn new(settings: Arc<Kafka>, reports: Arc<Reports>) -> KafkaResult<Self> {
-        let reporter =
-            Reporter(Arc::new(move |ticket, result| reports.push(ticket, result)), settings.tokens.clone());
-        let producer = Producer { config: settings.producer(), settings, reporter, client: Mutex::default() };
-        producer.client().map(|_| Self(producer))
+        let (runs, config) = (Runs::new(settings.clone(), reports.clone())?, settings.producer());
+        let producer =
+            Producer::new(settings, config, move |ticket, result| reports.push(ticket, result.map(drop)));
+        producer.client().map(|_| Self(producer, runs))
     }
 }
 
@@ -142,6 +165,14 @@ impl Pipelined {
 impl Sink for Pipelined {
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
         self.0.send(records);
+    }
+
+    fn room_for_runs(&self) -> usize {
+        self.1.room()
+    }
+
+    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
+        self.1.send(runs)
     }
 
     async fn is_reachable(&self, topic: &str) -> bool {
@@ -168,15 +199,14 @@ impl Alone {
     pub(super) fn new(settings: Arc<Kafka>) -> Self {
         let waiting = Arc::<Mutex<Slab<oneshot::Sender<_>>>>::default();
         let reported = waiting.clone();
-        let report = move |ticket, result| {
+        let report = move |ticket, result: HandlerResult<i32>| {
             if let Some(sender) = reported.lock().try_remove(ticket) {
-                let _ = sender.send(result);
+                let _ = sender.send(result.map(drop));
             }
         };
-        let reporter = Reporter(Arc::new(report), settings.tokens.clone());
         let mut config = settings.producer();
         config.set("batch.num.messages", "1").set("linger.ms", "0");
-        Self { producer: Producer { settings, config, reporter, client: Mutex::default() }, waiting }
+        Self { producer: Producer::new(settings, config, report), waiting }
     }
 
     pub(super) async fn send(&self, record: &Record) -> HandlerResult {

@@ -1,0 +1,235 @@
+//! Sends many records of one key at once, so that a busy key does not cost a round trip for each.
+//!
+//! A broker stores a record batch whole or not at all, so a run that travels in one batch has no gap. Three things
+//! keep it in one:
+//!
+//! - Its partition is paused while it is queued, so librdkafka takes up all of it or none.
+//! - All that is unacknowledged fits in one batch, so no batch ends inside a run.
+//! - This producer has no timeout, which would expire records one by one. It is closed instead.
+//!
+//! A key's first record goes alone, and tells its partition. The broker then has state for this producer there, and
+//! would refuse a batch after a missing one.
+//!
+//! Nothing waits for this producer: what it has no room for, or fails to send, goes one record at a time.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rdkafka::{TopicPartitionList, error::KafkaResult, producer::Producer as _};
+
+use super::{
+    Kafka, native,
+    producer::{Client, Producer},
+};
+use crate::{
+    HandlerError,
+    message::Lane,
+    transport::{Reports, Run},
+};
+
+/// An idempotent producer can take half a second to start.
+const WARM_UP: Duration = Duration::from_millis(600);
+/// How long an acknowledgement vouches for a key's partition, and how long one is waited for.
+const PATIENCE: Duration = Duration::from_secs(5);
+const REST: Duration = Duration::from_secs(10);
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// More than a request and its batch, and than a record, take on the wire beside their contents.
+const BATCH_OVERHEAD: usize = 1024;
+const RECORD_OVERHEAD: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    records: usize,
+    bytes: usize,
+}
+
+struct Flight {
+    lane: Lane,
+    tickets: Vec<usize>,
+    unacknowledged: usize,
+    bytes: usize,
+    since: Instant,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Closed {
+        until: Instant,
+    },
+    Open {
+        from: Instant,
+    },
+    /// A run has failed. The producer is closed once the others have ended.
+    Closing,
+}
+
+struct Book {
+    phase: Phase,
+    /// By a number that is never used again, so that a late report finds nothing.
+    flights: BTreeMap<usize, Flight>,
+    begun: usize,
+    /// What is left of one batch.
+    room: Load,
+    partitions: HashMap<Lane, (i32, Instant)>,
+    reports: Arc<Reports>,
+}
+
+impl Book {
+    fn begin(&mut self, lane: Lane, tickets: Vec<usize>, bytes: usize) -> usize {
+        self.room = Load { records: self.room.records - tickets.len(), bytes: self.room.bytes - bytes };
+        self.begun += 1;
+        let flight = Flight { lane, unacknowledged: tickets.len(), tickets, bytes, since: Instant::now() };
+        self.flights.insert(self.begun, flight);
+        self.begun
+    }
+
+    /// Takes the result of one of a flight's records.
+    fn note(&mut self, number: usize, result: Result<i32, HandlerError>) {
+        let Some(flight) = self.flights.get_mut(&number) else { return };
+        flight.unacknowledged -= 1;
+        if result.is_ok() && flight.unacknowledged > 0 {
+            return;
+        }
+        let Some(Flight { lane, tickets, bytes, .. }) = self.flights.remove(&number) else { return };
+        self.room = Load { records: self.room.records + tickets.len(), bytes: self.room.bytes + bytes };
+        match result {
+            Ok(partition) => {
+                self.partitions.insert(lane, (partition, Instant::now()));
+                tickets.into_iter().for_each(|ticket| self.reports.push(ticket, Ok(())));
+            }
+            Err(error) => {
+                self.phase = Phase::Closing;
+                self.reports.push(tickets[0], Err(error));
+            }
+        }
+    }
+
+    fn partition_of(&self, lane: Lane) -> Option<i32> {
+        self.partitions.get(&lane).filter(|(_, at)| at.elapsed() < PATIENCE).map(|(partition, _)| *partition)
+    }
+}
+
+pub(super) struct Runs {
+    producer: Producer,
+    book: Arc<Mutex<Book>>,
+}
+
+impl Runs {
+    pub(super) fn new(settings: Arc<Kafka>, reports: Arc<Reports>) -> KafkaResult<Arc<Self>> {
+        let mut config = settings.producer();
+        config.set("message.timeout.ms", "0").set("linger.ms", "0").set("enable.gapless.guarantee", "true");
+        let native = config.create_native_config()?;
+        let limit = |name| native.get(name).map(|value| value.parse::<usize>().unwrap_or(0));
+        let overhead = BATCH_OVERHEAD + native.get("client.id")?.len();
+        let room = Load {
+            records: limit("batch.num.messages")?,
+            bytes: limit("batch.size")?.min(limit("message.max.bytes")?).saturating_sub(overhead),
+        };
+        let (phase, flights, partitions) =
+            (Phase::Closed { until: Instant::now() }, BTreeMap::new(), HashMap::new());
+        let book = Arc::new(Mutex::new(Book { phase, flights, begun: 0, room, partitions, reports }));
+        let noted = book.clone();
+        let producer =
+            Producer::new(settings, config, move |number, result| noted.lock().note(number, result));
+        Ok(Arc::new(Self { producer, book }))
+    }
+
+    /// The first call starts the producer, which most services never need.
+    pub(super) fn room(self: &Arc<Self>) -> usize {
+        let (mut book, now) = (self.book.lock(), Instant::now());
+        match book.phase {
+            Phase::Open { from } if from <= now => return book.room.bytes,
+            Phase::Closed { until } if until <= now => {
+                book.phase = match self.producer.client() {
+                    Ok(_) => Phase::Open { from: now + WARM_UP },
+                    Err(_) => Phase::Closing,
+                };
+                tokio::spawn(watch(Arc::downgrade(self)));
+            }
+            _ => {}
+        }
+        0
+    }
+
+    /// Returns how many records of each run it has taken.
+    pub(super) fn send(&self, runs: &[Run<'_>]) -> Vec<usize> {
+        let Some(client) = self.producer.running() else { return Vec::new() };
+        let (mut known, book) = (TopicPartitionList::new(), self.book.lock());
+        let place = |run: &Run<'_>| {
+            Some((
+                self.producer.settings.on_broker(&run.records[0].1.topic).into_owned(),
+                book.partition_of(run.lane)?,
+            ))
+        };
+        let places: Vec<_> = runs.iter().map(place).collect();
+        drop(book);
+        for (topic, partition) in places.iter().flatten() {
+            if known.find_partition(topic, *partition).is_none() {
+                known.add_partition(topic, *partition);
+            }
+        }
+        native::while_paused(client.client(), &mut known, |paused| {
+            let send = |(run, place): (&Run<'_>, Option<(String, i32)>)| {
+                let place = place.and_then(|(topic, partition)| paused.find_partition(&topic, partition));
+                let most = if place.is_some_and(|place| place.error().is_ok()) { usize::MAX } else { 1 };
+                self.send_run(&client, run, most)
+            };
+            runs.iter().zip(places).map(send).collect()
+        })
+    }
+
+    fn send_run(&self, client: &Client, Run { lane, records }: &Run<'_>, most: usize) -> usize {
+        // Only this thread takes room away.
+        let (room, mut bytes, mut written) = (self.book.lock().room, 0, Vec::new());
+        for (_, record) in records.iter().take(most.min(room.records)) {
+            let record = self.producer.settings.format.write(record);
+            let with_it = bytes + record.size() + RECORD_OVERHEAD;
+            if with_it > room.bytes {
+                break;
+            }
+            bytes = with_it;
+            written.push(record);
+        }
+        let mut book = self.book.lock();
+        // After a failure, the producer may hold records that the book has written off.
+        if written.is_empty() || !matches!(book.phase, Phase::Open { .. }) {
+            return 0;
+        }
+        let number = book.begin(*lane, records[..written.len()].iter().map(|each| each.0).collect(), bytes);
+        drop(book);
+        if let Err(error) =
+            written.iter().try_for_each(|record| self.producer.enqueue(client, number, record))
+        {
+            self.book.lock().note(number, Err(error));
+        }
+        written.len()
+    }
+
+    /// Fails what is overdue. Returns whether the producer is still open.
+    fn tend(&self) -> bool {
+        let mut book = self.book.lock();
+        while let Some((&number, _)) =
+            book.flights.first_key_value().filter(|(_, first)| first.since.elapsed() > PATIENCE)
+        {
+            book.note(number, Err(HandlerError::transient("the broker did not answer in time")));
+        }
+        book.partitions.retain(|_, (_, at)| at.elapsed() < PATIENCE);
+        if !matches!(book.phase, Phase::Closing) || !book.flights.is_empty() {
+            return true;
+        }
+        book.phase = Phase::Closed { until: Instant::now() + REST };
+        drop(book);
+        self.producer.close();
+        false
+    }
+}
+
+async fn watch(runs: Weak<Runs>) {
+    while runs.upgrade().is_some_and(|runs| runs.tend()) {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
