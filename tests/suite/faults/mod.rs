@@ -11,6 +11,7 @@ mod kills;
 mod offsets;
 mod partitions;
 mod recovery;
+mod runs;
 mod service;
 mod shutdown;
 mod topics;
