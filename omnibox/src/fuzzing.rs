@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     EventSchema, Headers, Record, Settings,
     message::{Envelope, Hooks, Message, Origin},
+    outcome::storable,
     schema::{check_lock_file, decode_json},
-    store::storable,
 };
 
 const APART: u8 = b'~';

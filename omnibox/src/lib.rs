@@ -38,9 +38,13 @@ mod observe;
 #[cfg(feature = "runtime")]
 mod outbox;
 #[cfg(feature = "runtime")]
+mod outcome;
+#[cfg(feature = "runtime")]
 mod pipeline;
 #[cfg(feature = "runtime")]
 mod relay;
+#[cfg(feature = "runtime")]
+mod retry;
 #[cfg(feature = "runtime")]
 mod router;
 #[cfg(feature = "runtime")]
@@ -56,8 +60,9 @@ mod transport;
 
 #[cfg(feature = "runtime")]
 pub use {
-    admin::Progress, admin::*, dispatch::*, export::AsyncApi, handler::*, inbox::*, message::*, observe::*,
-    outbox::*, pipeline::*, relay::*, router::*, service::*, settings::*, store::*, transport::*,
+    admin::Progress, admin::*, export::AsyncApi, handler::*, inbox::*, message::*, observe::*, outbox::*,
+    outcome::*, pipeline::*, relay::*, retry::Retry, router::*, service::*, settings::*, store::*,
+    transport::*,
 };
 
 /// The manual's code is compiled and run with the other doctests.

@@ -145,7 +145,7 @@ impl Admin {
                 Ok(_) => {}
                 Err(error) => {
                     let problem =
-                        format!("asking about topic {topic:?}: {}", crate::dispatch::describe(&error));
+                        format!("asking about topic {topic:?}: {}", crate::outcome::describe(&error));
                     findings.push(finding(
                         Severity::Error,
                         problem,

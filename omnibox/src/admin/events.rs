@@ -5,9 +5,11 @@ use std::{collections::VecDeque, fmt, ops::RangeInclusive};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Admin, pruning::MARK_MARGIN};
+use super::Admin;
 use crate::{
-    Error, Events, LoggedEvent, Queue, Result, relay,
+    Error, Events, LoggedEvent, Queue, Result,
+    inbox::MARK_MARGIN,
+    relay,
     store::{Runs, transact},
 };
 

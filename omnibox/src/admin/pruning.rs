@@ -5,11 +5,9 @@ use std::time::Duration;
 use super::Admin;
 use crate::{
     Queue, Result, Retention, Transport,
-    store::{QueueId, Store, transact},
+    inbox::{MARK_MARGIN, prune_marks},
+    store::transact,
 };
-
-/// How much older than its source's oldest record a mark must be to go. A relay may send an event again.
-pub(super) const MARK_MARGIN: Duration = Duration::from_hours(7 * 24);
 
 impl Admin {
     /// The ages that every service on these tables prunes by.
@@ -59,7 +57,7 @@ impl Admin {
     /// Where the transport cannot tell, they stay. A running group does this by itself.
     pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<usize> {
         let (transport, group) = (transport.into(), self.find(&Queue::group(group)).await?);
-        let pruned = self.for_real()?.prune_marks_of(group.id, &transport, None).await?;
+        let pruned = prune_marks(self.for_real()?, group.id, &transport, None).await?;
         self.record_pruning(&format!("marks of {}", group.queue), MARK_MARGIN, pruned).await
     }
 
@@ -68,41 +66,5 @@ impl Admin {
             self.record("prune", format!("{what}, at {}", humantime::format_duration(age)), pruned).await?;
         }
         Ok(pruned)
-    }
-}
-
-impl Store {
-    /// Where the transport cannot tell how far back it reaches, marks go at `age`, if there is one.
-    pub(crate) async fn prune_marks_of(
-        &self,
-        group: QueueId,
-        transport: &Transport,
-        age: Option<Duration>,
-    ) -> Result<usize> {
-        let before =
-            |time: i64, age: Duration| time.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-        let (mut pruned, mut imported, mut earliest, mut asked) = (0, None, Some(i64::MAX), Ok(()));
-        for (topic, stream) in transact!(self, Read, |tx| tx.streams(group).await?)? {
-            let oldest = if transport.is_local() {
-                transact!(self, Read, |tx| tx.oldest_event().await?)?
-            } else {
-                // One topic that cannot be read must not keep the others' marks.
-                transport.0.oldest_record(&topic).await.unwrap_or_else(|error| {
-                    asked = Err(error);
-                    Some(i64::MIN)
-                })
-            };
-            let by_age = age.map(|age| before(chrono::Utc::now().timestamp_millis(), age));
-            let limit = oldest.map(|oldest| before(oldest, MARK_MARGIN)).or(by_age);
-            if let Some(limit) = limit.filter(|limit| *limit > 0) {
-                pruned += self.prune_marks(stream, limit).await?;
-            }
-            (imported, earliest) = (stream.imported(), earliest.min(limit));
-        }
-        // An imported mark may be of any topic.
-        if let Some((imported, limit)) = imported.zip(earliest) {
-            pruned += self.prune_marks(imported, limit).await?;
-        }
-        asked.map(|()| pruned)
     }
 }

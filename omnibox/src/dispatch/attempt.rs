@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Instant};
 use futures_util::future::BoxFuture;
 use tracing::{Instrument as _, Span};
 
-use super::{Dispatcher, plan::Rules, retry::storable, settle::Verdict};
+use super::{Dispatcher, plan::Rules, settle::Verdict};
 use crate::{
     HandlerError, Outcome, Result,
+    draft::cause::quietly,
     handler::Call,
     message::Message,
     observe::spans,
-    outbox::quietly,
-    pipeline::{Work, guarded},
+    outcome::{guarded, storable},
+    pipeline::Work,
     store::{
         AnyTransaction, Custody, Ended, Fate, Role, Trouble, Tx, Xid, ended_by, is_aborted, is_deadlock,
         trouble_in,

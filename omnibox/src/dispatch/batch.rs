@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    Dispatcher, Patience,
+    Dispatcher,
     attempt::{Failed, commit_failure},
     board::PROBE_INTERVAL,
     job::{Job, Queued},
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Result,
     message::Message,
+    retry::Patience,
     store::{Access, Custody, Ended, Fate, QueueId, Standing, Tx, transact},
 };
 

@@ -5,10 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Dispatcher, Patience, describe, job::Stored, lanes::Held};
+use super::{Dispatcher, job::Stored, lanes::Held};
 use crate::{
     Result,
     observe::Duty,
+    outcome::describe,
+    retry::Patience,
     store::{Claim, Fate, Role, transact},
 };
 

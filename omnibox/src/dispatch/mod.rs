@@ -10,7 +10,6 @@ mod job;
 mod lanes;
 mod outages;
 mod plan;
-mod retry;
 mod session;
 mod settle;
 mod stepwise;
@@ -27,8 +26,6 @@ use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, BUFFER_BYTES, Receipt, weight};
 use parking_lot::Mutex;
 pub(crate) use plan::DOWNSTREAM;
-pub use retry::Retry;
-pub(crate) use retry::{Patience, describe};
 pub(crate) use stepwise::Watcher;
 use tokio::{
     sync::{Notify, RwLock, Semaphore},
@@ -45,7 +42,7 @@ use self::{
     unknown::Registered,
 };
 use crate::{
-    Error, HandlerResult, Health, Outbox, Result, Stats,
+    Error, HandlerResult, Health, Outbox, Result, Retry, Stats,
     handler::Call,
     message::{Hooks, Kind, Message},
     pipeline::Pipeline,

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    Dispatcher, Retry,
+    Dispatcher,
     job::{Job, Pass, Queued, Stored},
     settle::Verdict,
 };
 use crate::{
+    Retry,
     message::{Kind, Message},
+    outcome::storable,
     router::{Resolution, RouteId},
     store::{Fate, Role, Standing},
 };
@@ -81,7 +83,7 @@ impl Dispatcher {
 
     pub(super) fn plan_message(&self, message: &Message) -> Plan {
         if let Some(reason) = message.fault() {
-            return Plan::Unreadable(super::retry::storable(reason));
+            return Plan::Unreadable(storable(reason));
         }
         let (kind, source, allowed) = (message.kind(), message.header("source"), &self.policy.intake.sources);
         // A tombstone seldom says where it is from, and must still delete its key.

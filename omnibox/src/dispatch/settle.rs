@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Dispatcher, Patience,
+    Dispatcher,
     job::{Arrival, Stored},
     lanes::Onward,
 };
 use crate::{
     Outcome, Result,
     message::Message,
+    retry::Patience,
     store::{Fate, Role, Standing, is_statement_timeout, transact},
 };
 

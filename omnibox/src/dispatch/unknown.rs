@@ -4,10 +4,11 @@ use std::{collections::HashSet, time::Instant};
 
 use tokio::sync::Mutex;
 
-use super::{Dispatcher, plan::DOWNSTREAM, retry::storable};
+use super::{Dispatcher, plan::DOWNSTREAM};
 use crate::{
     Result,
     message::{Kind, Message, Registration},
+    outcome::storable,
     router::{Resolution, from_source},
     store::{Fate, Standing, transact},
 };

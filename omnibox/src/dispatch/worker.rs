@@ -7,16 +7,17 @@ use std::{
 };
 
 use super::{
-    Dispatcher, Patience,
+    Dispatcher,
     job::{Job, Stored},
     lanes::Onward,
     plan::{Plan, Rules},
-    retry::storable,
     session::Session,
     settle::Verdict,
 };
 use crate::{
     DeadLetter, Outcome, Result,
+    outcome::storable,
+    retry::Patience,
     router::Resolution,
     store::{Fate, Role, Seen, Standing, transact},
 };

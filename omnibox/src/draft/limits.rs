@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use chrono::Datelike as _;
 
-use super::{Draft, header};
-use crate::{Error, Result, schema::names};
+use super::Draft;
+use crate::{
+    Error, Result,
+    schema::{header, names},
+};
 
 // Together with our own headers, these fit the 1,000,000 bytes that a Kafka client sends by default.
 pub(crate) const MAX_PAYLOAD: usize = 960 << 10;

@@ -1,6 +1,7 @@
-//! An event that is about to be published. Nothing here needs a database or a runtime.
+//! An event that is about to be published. Nothing here needs a database, and only `cause` needs a runtime.
 
-pub(crate) mod header;
+#[cfg(feature = "runtime")]
+pub(crate) mod cause;
 pub(crate) mod limits;
 pub(crate) mod sql;
 
@@ -11,7 +12,10 @@ use serde::Serialize;
 pub use sql::SqlArguments;
 use uuid::Uuid;
 
-use crate::{Error, Publishable, Result, schema::encode_json};
+use crate::{
+    Error, Publishable, Result,
+    schema::{encode_json, header},
+};
 
 /// An event with more than its type says, such as metadata or a delay. Or one that has no Rust type.
 ///

@@ -4,8 +4,8 @@ use std::fmt;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
-use super::{Draft, header};
-use crate::Result;
+use super::Draft;
+use crate::{Result, schema::header};
 
 /// A valid event as arguments for PostgreSQL's `omnibox.publish`, for another driver or an ORM.
 ///
@@ -24,7 +24,7 @@ impl Draft {
     pub fn into_sql(self) -> Result<SqlArguments> {
         let draft = self;
         #[cfg(feature = "runtime")]
-        let draft = crate::outbox::inherit(draft);
+        let draft = super::cause::inherit(draft);
         draft.check()?;
         let time = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
         let headers = (!draft.headers.is_empty()).then(|| serde_json::json!(draft.headers).to_string());

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use sqlx::Transaction;
 
-use super::{Event, HandlerError, HandlerResult};
-use crate::{Database, DecodeError, Outbox, message::Message, store::AnyTransaction};
+use super::Event;
+use crate::{
+    Database, DecodeError, HandlerError, HandlerResult, Outbox, message::Message, store::AnyTransaction,
+};
 
 /// All that the inbox can give a handler.
 pub(crate) struct Call<'a, 'c> {

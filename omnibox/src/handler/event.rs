@@ -7,16 +7,16 @@ use uuid::Uuid;
 
 use super::Call;
 use crate::{
-    EventSchema, Headers,
-    draft::header,
+    Draft, EventSchema, Headers,
     message::{Envelope, Message, Origin, Record},
+    schema::header,
 };
 
 /// A payload and where it came from. It dereferences to the payload.
 #[derive(Clone)]
 pub struct Event<T> {
     payload: T,
-    pub(crate) message: Arc<Message>,
+    message: Arc<Message>,
     group: Arc<str>,
     attempt: u32,
 }
@@ -207,6 +207,16 @@ impl<T> Event<T> {
         let mut record = self.message.record.clone();
         change(&mut record);
         Self { message: Message::read(record, self.message.origin), ..self }
+    }
+}
+
+impl Draft {
+    /// Names `event` as the cause, and takes its correlation, tenant and trace where none is set.
+    ///
+    /// A handler of one event needs this only in a task that it spawns.
+    pub fn caused_by<T>(mut self, event: &Event<T>) -> Self {
+        self.inherit_from(&event.message);
+        self
     }
 }
 

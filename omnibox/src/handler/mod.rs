@@ -1,13 +1,10 @@
-//! What a handler is given, and what it returns.
+//! What a handler is given, and how it is run.
 
 mod call;
-mod error;
 mod event;
 mod policy;
 
 pub(crate) use call::Call;
-pub(crate) use error::one_line;
-pub use error::{Failure, HandlerError, HandlerResult, Outcome};
 pub use event::{Event, Tombstone};
 /// Makes an async function the handler of one route.
 ///
@@ -24,8 +21,8 @@ pub use event::{Event, Tombstone};
 /// `policy` is a constant [`HandlerPolicy`].
 ///
 /// Its arguments, in any order, are an [`Event`] (or, for batches, a `Vec` of them) and, as it chooses, `&mut Transaction<'_, _>` (or `&mut` the
-/// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`], or a `Result<(), E>` whose
-/// error converts to [`HandlerError`].
+/// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`](crate::HandlerResult), or a `Result<(), E>` whose
+/// error converts to [`HandlerError`](crate::HandlerError).
 ///
 /// ```
 /// use omnibox::{Event, HandlerResult, event_handler};

@@ -3,6 +3,7 @@
 mod group;
 mod offsets;
 mod partition;
+mod pruning;
 
 use std::{
     collections::HashMap,
@@ -16,6 +17,7 @@ use std::{
 
 pub use group::Group;
 use parking_lot::Mutex;
+pub(crate) use pruning::{MARK_MARGIN, prune_marks};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -25,8 +27,9 @@ use tracing::Instrument as _;
 use self::partition::{Partition, save_offsets};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Patience, Policy, join_all, weight},
+    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Policy, join_all, weight},
     message::{Kind, Message, Registration},
+    retry::Patience,
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, transact},
     transport::{Assignment, Delivery, Membership, Question, Subscription},

@@ -12,8 +12,10 @@ use uuid::Uuid;
 
 use super::offsets::Offsets;
 use crate::{
-    dispatch::{Dispatcher, Patience, Receipt, describe},
+    dispatch::{Dispatcher, Receipt},
     message::Origin,
+    outcome::describe,
+    retry::Patience,
     store::{Reader, StreamId, transact},
     transport::{Assignment, Delivery, InUse},
 };

@@ -6,8 +6,8 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use uuid::Uuid;
 
 use super::{Headers, Record};
-use crate::draft::header::IDENTITY;
-pub(super) use crate::draft::header::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION};
+use crate::schema::header::IDENTITY;
+pub(super) use crate::schema::header::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, SCHEMA_VERSION};
 
 /// Written where `occurred_at` is not the time at which the event entered the log.
 pub(super) const PUBLISHED_AT: &str = "omnibox_published_at";

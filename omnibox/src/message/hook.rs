@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Headers, Message};
-use crate::{HandlerResult, pipeline::panic_message, schema::names};
+use crate::{HandlerResult, outcome::panic_message, schema::names};
 
 type Read = dyn Fn(&mut Incoming<'_>) -> HandlerResult + Send + Sync;
 

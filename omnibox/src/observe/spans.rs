@@ -7,9 +7,9 @@ use tracing::{Span, field::Empty};
 use super::trace_context::{self, Carried};
 use crate::{
     Draft, HandlerResult, Outcome, Record,
-    draft::header::{TRACEPARENT, TRACESTATE},
     message::Message,
-    store::storable,
+    outcome::storable,
+    schema::header::{TRACEPARENT, TRACESTATE},
 };
 
 /// The conventions' name for what is not Kafka.

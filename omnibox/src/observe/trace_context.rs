@@ -18,7 +18,7 @@ mod traced {
     use tracing_opentelemetry::OpenTelemetrySpanExt as _;
 
     use super::Carried;
-    use crate::draft::header::{TRACEPARENT, TRACESTATE};
+    use crate::schema::header::{TRACEPARENT, TRACESTATE};
 
     pub(in crate::observe) fn of(span: &Span) -> Option<Carried<String>> {
         let mut headers = HashMap::new();

@@ -1,36 +1,19 @@
 //! Publishing inside the caller's transaction.
 
-mod capture;
-mod cause;
 mod promote;
 
-pub use capture::{Capture, Operation};
-pub(crate) use cause::{caused_by, inherit, quietly};
 use futures_util::future::BoxFuture;
 pub(crate) use promote::promote;
 use sqlx::{Pool, Transaction};
-use tokio::sync::Notify;
 use tracing::Span;
 use uuid::Uuid;
 
 use crate::{
-    Database, Draft, IntoDraft, Result,
+    Database, Draft, IntoDraft, Published, Result,
+    draft::cause,
     observe::spans,
-    store::{Schema, Store, Writer, transact},
+    store::{PUBLISHED, Schema, Store, Writer, transact},
 };
-
-/// Rung by every publish, for the relays in this process. NOTIFY would slow every commit in the cluster.
-pub(crate) static PUBLISHED: Notify = Notify::const_new();
-
-/// What became of an event that was published.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Published {
-    /// The event's id; for a repeat, the first event's.
-    pub id: Uuid,
-    /// Whether its [idempotency key](Draft::idempotency_key) was taken already, so that nothing was written.
-    pub repeated: bool,
-}
 
 /// Publishes events inside the caller's transaction: they leave if and only if it commits.
 ///
@@ -119,7 +102,7 @@ impl Outbox {
 fn prepare(event: impl IntoDraft) -> Result<(Draft, Span)> {
     let mut draft = event.into_draft()?;
     let span = spans::create(&mut draft);
-    let draft = inherit(draft);
+    let draft = cause::inherit(draft);
     draft.check()?;
     Ok((draft, span))
 }

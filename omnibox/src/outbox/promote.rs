@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{dispatch::Patience, store::Store};
+use crate::{retry::Patience, store::Store};
 
 /// Rung by every publish with a delay, for the loops in this process.
 pub(super) static DELAYED: Notify = Notify::const_new();

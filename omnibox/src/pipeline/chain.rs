@@ -4,8 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt as _, future::BoxFuture};
 
-use super::{DeadLetter, Step, Work, guarded, guarded_send};
-use crate::{HandlerError, HandlerResult, Outcome, Publisher, Record};
+use super::{DeadLetter, Step, Work};
+use crate::{
+    HandlerError, HandlerResult, Outcome, Publisher, Record,
+    outcome::{guarded, guarded_send},
+};
 
 /// How much longer than a handler its steps may take, so that they see it time out.
 const LEEWAY: Duration = Duration::from_secs(1);

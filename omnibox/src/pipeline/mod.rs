@@ -3,7 +3,6 @@
 mod breaker;
 mod chain;
 mod dead_letters;
-mod guard;
 
 use std::fmt;
 
@@ -11,7 +10,6 @@ pub use breaker::CircuitBreaker;
 pub use chain::Next;
 pub(crate) use chain::Pipeline;
 pub use dead_letters::DeadLetters;
-pub(crate) use guard::{guarded, guarded_send, panic_message};
 
 use crate::{HandlerResult, Record};
 

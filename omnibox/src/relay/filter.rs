@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use super::reader::Page;
 use crate::{
     HandlerResult, Record, Result,
-    pipeline::panic_message,
+    outcome::panic_message,
     store::{QueueId, Store, transact},
     transport::{Reports, Sink},
 };

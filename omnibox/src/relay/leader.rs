@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     Error, HandlerError, Result,
-    dispatch::{Dispatcher, Patience},
+    dispatch::Dispatcher,
     observe::{Duty, spans::Sends},
+    retry::Patience,
     store::{Lease, transact},
     transport::{Reports, Sink},
 };

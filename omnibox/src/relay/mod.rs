@@ -20,10 +20,11 @@ use tracing::Instrument as _;
 use self::{filter::Filter, leader::Ended};
 use crate::{
     Error, HandlerError, HandlerResult, Result, Transport,
-    dispatch::{Context, Dispatcher, Patience, Policy, Target, describe},
+    dispatch::{Context, Dispatcher, Policy, Target},
     handler::Call,
-    inbox::RegisteredGroup,
     message::Kind,
+    outcome::describe,
+    retry::Patience,
     router::{Resolution, RouteId},
     store::{Lease, QueueId, Store, transact},
 };
@@ -40,9 +41,9 @@ impl RegisteredRelay {
     }
 
     /// The relay that feeds a group from the log.
-    pub(crate) async fn register_local(store: &Store, group: &RegisteredGroup) -> Result<Self> {
-        let mut relay = Relay::new(local_relay_of(&group.policy.name));
-        relay.filter.group = Some(group.queue);
+    pub(crate) async fn register_local(store: &Store, group: &str, queue: QueueId) -> Result<Self> {
+        let mut relay = Relay::new(local_relay_of(group));
+        relay.filter.group = Some(queue);
         // The group stores its own failures, so this has nothing to send again.
         Self::register(store, relay.concurrency(1)).await
     }

@@ -9,8 +9,7 @@ use super::cursor::Cursor;
 use crate::{
     Result,
     message::{Envelope, Lane, Record},
-    outbox::PUBLISHED,
-    store::{Progress, Store, transact},
+    store::{PUBLISHED, Progress, Store, transact},
 };
 
 const PAGE_EVENTS: usize = 2000;

@@ -89,7 +89,11 @@ impl Route {
         let cause = call.message.clone();
         let run = async move { (self.start)(call, &())?.await };
         // A batch has no single cause, and one event's tenant must not pass to another's.
-        if self.about.options.batch { Box::pin(run) } else { Box::pin(crate::outbox::caused_by(&cause, run)) }
+        if self.about.options.batch {
+            Box::pin(run)
+        } else {
+            Box::pin(crate::draft::cause::caused_by(&cause, run))
+        }
     }
 }
 

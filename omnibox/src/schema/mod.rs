@@ -8,6 +8,7 @@ mod encode;
 mod error;
 mod escape;
 mod event;
+pub(crate) mod header;
 mod key;
 mod lineage;
 mod lock;

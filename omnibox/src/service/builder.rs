@@ -165,7 +165,9 @@ impl<DB: Database> Builder<DB> {
                 RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?, transport.is_local())
                     .await?;
             let feed = if transport.is_local() {
-                Some(Box::new(RegisteredRelay::register_local(&store, &group).await?))
+                Some(Box::new(
+                    RegisteredRelay::register_local(&store, &group.policy.name, group.queue).await?,
+                ))
             } else {
                 None
             };

@@ -7,8 +7,9 @@ use futures_util::future::BoxFuture;
 use super::{run::Run, unit::Unit};
 use crate::{
     Error, Result,
-    dispatch::describe,
+    inbox::prune_marks,
     observe::{Labels, Metric},
+    outcome::describe,
     store::{TABLES_CHORE, transact},
 };
 
@@ -57,7 +58,7 @@ impl Run {
             let Unit::Group(group, transport, _) = &**unit else { continue };
             let work = async {
                 let age = group.policy.intake.mark_age;
-                self.count("marks", self.shared.store.prune_marks_of(group.queue, transport, age).await?);
+                self.count("marks", prune_marks(&self.shared.store, group.queue, transport, age).await?);
                 Ok(MARKS_EVERY)
             };
             self.if_due(&group.queue.marks_chore(), MARKS_EVERY, Box::pin(work)).await;

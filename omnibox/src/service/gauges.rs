@@ -9,8 +9,8 @@ use super::{run::Run, unit::Unit};
 use crate::{
     Admin, Queue, Status,
     admin::STALL,
-    dispatch::describe,
     observe::{Labels, Metric},
+    outcome::describe,
 };
 
 /// How often the broker is asked, on a connection of its own, in leases.

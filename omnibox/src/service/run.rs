@@ -11,8 +11,9 @@ use tokio::{sync::watch, task::JoinSet};
 use super::unit::{Manned, Unit};
 use crate::{
     Error, Health, Result,
-    dispatch::{Context, describe},
+    dispatch::Context,
     observe::{Labels, Phase},
+    outcome::describe,
     store::{QueueRow, transact},
 };
 

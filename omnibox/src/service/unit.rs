@@ -8,10 +8,11 @@ use tokio::task::JoinSet;
 use super::run::{Run, finish};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Context, Patience, Policy},
+    dispatch::{Context, Policy},
     inbox::{Inbox, RegisteredGroup},
     observe::Labels,
     relay::{RegisteredRelay, Replica},
+    retry::Patience,
     store::{QueueId, QueueRow, transact},
     transport::Loopback,
 };

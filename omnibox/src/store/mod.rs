@@ -1,78 +1,42 @@
 //! All SQL. Statements are written once, as templates that [`Schema::render`] fits to either database.
+//!
+//! The files here are what every statement needs. The folders hold the statements, by subject.
 
-mod actions;
-mod append;
-mod backlog;
-mod capture;
-mod census;
-mod checks;
-mod chores;
-mod claims;
-mod clear;
 mod connection;
-mod cursors;
 mod database;
-mod delayed;
-mod events;
-mod fate;
+mod groups;
 mod handling;
-mod heads;
-mod history;
-mod import;
 mod log;
-mod marks;
+mod messages;
 mod migrate;
 mod outage;
-mod partitions;
-mod prune;
 mod query;
 mod queues;
-mod replicas;
-mod rewind;
 mod schema;
-mod selection;
-mod stored;
 mod testing;
 mod text;
-mod waiting;
+mod upkeep;
 
 use std::{sync::Arc, time::Instant};
 
-pub use actions::Action;
-pub(crate) use actions::Deed;
-pub(crate) use append::Writer;
-pub use census::Count;
-pub(crate) use checks::Flaw;
-pub use chores::Retention;
-pub(crate) use chores::TABLES_CHORE;
-pub(crate) use claims::Claim;
 pub(crate) use connection::{Access, Tx, transact};
-pub(crate) use cursors::{Lease, Progress};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
-pub(crate) use events::Runs;
-pub use events::{Events, LoggedEvent};
-pub(crate) use fate::{Fate, Standing};
+pub use groups::LostRange;
+pub(crate) use groups::{Again, Reader, Seen, Table, Xid};
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
-pub(crate) use heads::{Head, RUN_BYTES, Run};
-pub use history::Setback;
-pub(crate) use import::Table;
-pub(crate) use log::Snapshot;
-pub(crate) use marks::{Seen, Xid};
+pub use log::{Capture, Events, LoggedEvent, Operation, Published};
+pub(crate) use log::{Lease, PUBLISHED, Progress, Runs, Snapshot, Writer};
+pub(crate) use messages::{Claim, Fate, Head, RUN_BYTES, Run, Standing, Way};
+pub use messages::{Count, MessageState, Messages, Setback, StoredMessage};
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
-pub use partitions::LostRange;
-pub(crate) use partitions::Reader;
 pub use queues::Queue;
 pub(crate) use queues::{QueueId, QueueRow, Role, StreamId};
-pub(crate) use replicas::Process;
-pub(crate) use rewind::Again;
 pub(crate) use schema::Schema;
-pub use selection::Messages;
-pub(crate) use selection::Way;
-pub use stored::{MessageState, StoredMessage};
-pub(crate) use text::storable;
 use tokio::sync::Semaphore;
+pub use upkeep::{Action, Retention};
+pub(crate) use upkeep::{Deed, Flaw, Process, TABLES_CHORE};
 
 use self::database::{AnyPool, Dialect, each_driver};
 
@@ -121,4 +85,9 @@ impl Store {
 /// For `LIMIT`, which takes no more than this.
 fn as_limit(count: usize) -> i64 {
     i64::try_from(count).unwrap_or(i64::MAX)
+}
+
+/// A statement that gives one row for each of these.
+fn count_or_delete(these: &str, delete: bool) -> String {
+    if delete { format!("DELETE {these} RETURNING 1") } else { format!("SELECT 1 {these}") }
 }

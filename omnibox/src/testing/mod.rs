@@ -26,5 +26,5 @@ pub async fn memory() -> sqlx::SqlitePool {
 
 /// What the kit cannot do fails the test.
 fn or_fail<T>(result: crate::Result<T>) -> T {
-    result.unwrap_or_else(|error| panic!("the test kit cannot go on: {}", crate::dispatch::describe(&error)))
+    result.unwrap_or_else(|error| panic!("the test kit cannot go on: {}", crate::outcome::describe(&error)))
 }

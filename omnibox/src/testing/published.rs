@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{Kit, deliverable::record_of, or_fail};
 use crate::{
     Database, Draft, Event, EventSchema, IntoDraft, Record,
-    draft::header::IDENTITY,
     handler::Call,
     message::{Kind, Message, Origin},
+    schema::header::IDENTITY,
     store::transact,
 };
 

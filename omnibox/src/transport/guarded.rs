@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument as _;
 
 use super::{Broker, Nature, Publisher, Reports, Sink};
-use crate::{HandlerError, HandlerResult, Record, Result, pipeline::guarded_send};
+use crate::{HandlerError, HandlerResult, Record, Result, outcome::guarded_send};
 
 pub(crate) const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const PUBLISH_CONCURRENCY: usize = 64;

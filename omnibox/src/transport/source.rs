@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
 use super::{Broker, Delivery, Membership, Nature, Subscription, assignment::Acknowledging};
-use crate::{HandlerError, HandlerResult, Record, Result, dispatch::Patience, schema::names};
+use crate::{HandlerError, HandlerResult, Record, Result, retry::Patience, schema::names};
 
 const ACKNOWLEDGE_DEADLINE: Duration = Duration::from_secs(30);
 const BATCH: usize = 500;

@@ -6,7 +6,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::value::RawValue;
 
 use super::{Contents, Headers, text};
-use crate::draft::header::{
+use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
     SCHEMA_VERSION, SOURCE, TENANT_ID, TRACEPARENT,
 };

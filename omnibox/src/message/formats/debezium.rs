@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::{Contents, Headers, members};
-use crate::draft::header::{EVENT_ID, EVENT_TYPE};
+use crate::schema::header::{EVENT_ID, EVENT_TYPE};
 
 pub(super) fn read(headers: &Headers, value: Option<&[u8]>, contents: &mut Contents) -> bool {
     // Kafka Connect quotes a header if its converter for headers is JSON.

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 pub use write::Format;
 
 use super::{Headers, Record};
-use crate::draft::header::{EVENT_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION, SOURCE};
+use crate::schema::header::{EVENT_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION, SOURCE};
 
 /// What a record's format adds to its headers. It is empty, and allocates nothing, for a bare payload.
 #[derive(Clone, Default)]

@@ -1,7 +1,7 @@
 //! The envelopes of omni-box and eventsource. No header announces them, so each is known by its exact members.
 
 use super::{Contents, members, text};
-use crate::draft::header::{
+use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
     SCHEMA_VERSION, TENANT_ID,
 };

@@ -10,7 +10,7 @@ use super::{
     cloudevents::{ATTRIBUTES, CONTENT_TYPE, PREFIX, STRUCTURED},
     is_our_bare_payload,
 };
-use crate::draft::header::{
+use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION,
     SOURCE, TRACEPARENT,
 };

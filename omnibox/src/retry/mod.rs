@@ -1,0 +1,125 @@
+//! When a failed message runs again, and when it is dead.
+
+mod patience;
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+pub(crate) use patience::Patience;
+
+use crate::{
+    DecodeError, HandlerError, Outcome,
+    outcome::storable,
+    store::{Fate, Standing},
+};
+
+/// A transient failure backs off no further than this, so that recovery is quick however long the outage.
+const MAX_TRANSIENT_DELAY: Duration = Duration::from_secs(15);
+const MAX_DELAY: Duration = Duration::from_hours(24 * 365);
+
+/// How often a failing message is tried, and how far apart.
+///
+/// The delay doubles from the first to the longest, and each is stretched at random by up to its own length.
+/// The default is 20 attempts, from half a second to ten minutes apart: more than an hour and a half in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Retry {
+    attempts: u32,
+    first_delay: Duration,
+    longest_delay: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self::attempts(20)
+    }
+}
+
+impl Retry {
+    /// This many attempts, the first included, at the default delays.
+    pub const fn attempts(attempts: u32) -> Self {
+        Self { attempts, first_delay: Duration::from_millis(500), longest_delay: Duration::from_mins(10) }
+    }
+
+    /// Sets the first delay and the longest.
+    pub const fn delays(self, first: Duration, longest: Duration) -> Self {
+        Self { first_delay: first, longest_delay: longest, ..self }
+    }
+
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
+        if self.attempts == 0 {
+            return Some("needs at least one attempt");
+        }
+        let rising = [Duration::from_millis(1), self.first_delay, self.longest_delay, MAX_DELAY].is_sorted();
+        (!rising).then_some(
+            "needs retry delays from a millisecond to a year, the first no longer than the longest",
+        )
+    }
+
+    /// Where a message stands once it has failed again, after these attempts and failures.
+    pub(crate) fn after(&self, (attempts, failures): (i32, i32), error: &HandlerError) -> Standing {
+        let failures = failures.saturating_add(1);
+        let (spent, fate) = match error.outcome() {
+            Outcome::Transient => (0, Fate::after(self.patient_delay(failures))),
+            Outcome::RetryAfter(delay) => (0, Fate::after(delay.min(MAX_DELAY))),
+            Outcome::Failed if attempts.unsigned_abs() + 1 < self.attempts => {
+                (1, Fate::after(self.delay(attempts + 1, MAX_DELAY)))
+            }
+            _ => (1, Fate::Dead),
+        };
+        let attempts = attempts.saturating_add(spent);
+        let text = error.downcast_ref::<DecodeError>().map_or_else(|| error.to_string(), DecodeError::detail);
+        Standing { fate, attempts, failures, error: Some(storable(&text)) }
+    }
+
+    /// For what is tried until it works, after this many failures.
+    pub(crate) fn patient_delay(&self, failures: i32) -> Duration {
+        self.delay(failures, MAX_TRANSIENT_DELAY)
+    }
+
+    /// After the `nth` failure, from 1.
+    fn delay(&self, nth: i32, limit: Duration) -> Duration {
+        let longest = self.longest_delay.min(limit);
+        // Forty doublings take a millisecond past a year.
+        backoff(self.first_delay, longest).take(nth.clamp(1, 40) as usize).last().unwrap_or(longest)
+    }
+}
+
+fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(longest)
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delays(error: &HandlerError, most: usize) -> (Vec<Duration>, Standing) {
+        let (mut delays, mut standing) = (Vec::new(), Standing::default());
+        while delays.len() < most {
+            standing = Retry::default().after((standing.attempts, standing.failures), error);
+            let Fate::Waiting { delay, .. } = standing.fate else { break };
+            delays.push(delay);
+        }
+        (delays, standing)
+    }
+
+    #[test]
+    fn the_default_budget_spans_more_than_an_hour_with_jitter() {
+        let (first, standing) = delays(&"no".into(), usize::MAX);
+        assert_eq!((standing.fate, standing.attempts), (Fate::Dead, 20));
+        assert!(first.iter().sum::<Duration>() > Duration::from_mins(90));
+        assert_ne!(first, delays(&"no".into(), usize::MAX).0);
+    }
+
+    #[test]
+    fn transient_failures_spend_nothing_and_stay_frequent() {
+        let (delays, standing) = delays(&HandlerError::transient("out"), 1000);
+        assert_eq!((delays.len(), standing.attempts), (1000, 0));
+        assert!(delays.iter().all(|delay| *delay <= 2 * MAX_TRANSIENT_DELAY));
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads omni-box's inbox table, and keeps its ids as marks.
+//!
+//! Its rows have no topic, so their marks go to a stream of the group whose topic is empty. They count on every
+//! topic, also on one that the group takes up later.
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use crate::{
+    Error, Result,
+    store::{Role, StreamId, Tx},
+};
+
+/// The name of someone else's table. Safe to put in SQL as it is.
+pub(crate) struct Table(String);
+
+impl Table {
+    pub(crate) fn new(name: &str) -> Result<Self> {
+        let is_plain = |part: &str| {
+            !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        if name.splitn(2, '.').all(is_plain) {
+            return Ok(Self(format!("\"{}\"", name.replace('.', "\".\""))));
+        }
+        Err(Error::setup(format!(
+            "{name:?} cannot name a table: use letters, digits and `_`, after an optional `schema.`"
+        )))
+    }
+}
+
+impl Tx<'_> {
+    /// How many rows of each status omni-box has for a group.
+    pub(crate) async fn omni_box_statuses(
+        &mut self,
+        Table(table): &Table,
+        group: &str,
+    ) -> sqlx::Result<Vec<(String, i64)>> {
+        let sql = format!(
+            "SELECT CAST(status AS text), count(*) FROM {table} WHERE consumer_group = $1 GROUP BY 1 ORDER BY 1"
+        );
+        self.query(&sql).bind(group).all(|row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+
+    /// The completed rows with ids above `after`, and when each was completed.
+    pub(crate) async fn omni_box_completed(
+        &mut self,
+        Table(table): &Table,
+        group: &str,
+        after: &str,
+        limit: i64,
+    ) -> sqlx::Result<Vec<(String, DateTime<Utc>)>> {
+        let sql = format!(
+            "SELECT message_id, completed_at FROM {table}
+             WHERE consumer_group = $1 AND message_id > $2 AND status = 'completed' ORDER BY message_id LIMIT $3"
+        );
+        self.query(&sql).bind(group).bind(after).bind(limit).all(|row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+
+    /// The stream of a group's imported marks.
+    pub(crate) async fn import_stream(&mut self, group: &str) -> sqlx::Result<StreamId> {
+        let queue = self.register(Role::Group, group).await?;
+        self.query(
+            "INSERT INTO omnibox.streams (queue, topic) VALUES ($1, '')
+             ON CONFLICT (queue, topic) DO UPDATE SET topic = '' RETURNING id",
+        )
+        .bind(queue.0)
+        .one(|row| Ok(StreamId(row.get(0)?, None)))
+        .await
+    }
+
+    pub(crate) async fn import_marks(
+        &mut self,
+        stream: StreamId,
+        marks: &[(Uuid, DateTime<Utc>)],
+    ) -> sqlx::Result<()> {
+        self.query(
+            "INSERT INTO omnibox.marks (stream, id, sent_at)
+             SELECT $1, id, sent_at FROM {rows id=$2 sent_at=$3} WHERE true ON CONFLICT DO NOTHING",
+        )
+        .bind(stream.0)
+        .column(marks.iter().map(|(mark, _)| *mark))
+        .column(marks.iter().map(|(_, handled_at)| handled_at.timestamp_millis()))
+        .run()
+        .await
+    }
+}
+
+impl StreamId {
+    /// The stream of the group's imported marks, if it has any.
+    pub(crate) fn imported(self) -> Option<Self> {
+        self.1.map(|imported| Self(imported, None))
+    }
+}

@@ -1,0 +1,205 @@
+//! The marks that make a message's effects happen once.
+
+use std::collections::HashSet;
+
+use sqlx::error::ErrorKind;
+use uuid::Uuid;
+
+use crate::{
+    message::Message,
+    store::{QueueId, StreamId, Tx, query::Query},
+};
+
+/// The id of the transaction that a handler was given.
+#[derive(Clone, Copy)]
+pub(crate) struct Xid(pub(in crate::store) i64);
+
+/// What the group knows of a message that has just arrived.
+pub(crate) enum Seen<T> {
+    /// It has been handled or stored.
+    Before,
+    /// Earlier messages of its key are waiting or dead.
+    KeyHeld,
+    New(T),
+}
+
+fn sent_at(message: &Message) -> i64 {
+    message.origin.timestamp.unwrap_or_else(|| chrono::Utc::now().timestamp_millis())
+}
+
+/// How far a record's timestamp may be ahead of the clock that omni-box completed it by. A later record at the
+/// same place is of a recreated topic.
+const CLOCK_SKEW_MS: i64 = 60 * 60 * 1000;
+
+/// Whether a stream of imported marks has this id, or this place from no earlier than this time.
+macro_rules! is_imported {
+    ($stream:literal, $id:literal, $place:literal, $since:literal) => {
+        concat!(
+            "EXISTS (SELECT 1 FROM omnibox.marks AS old WHERE old.stream = ",
+            $stream,
+            " AND old.id IN (",
+            $id,
+            ", ",
+            $place,
+            ") AND (old.id = ",
+            $id,
+            " OR old.sent_at >= ",
+            $since,
+            "))"
+        )
+    };
+}
+
+fn place_of(message: &Message) -> Uuid {
+    message.omni_box_place().unwrap_or(message.mark)
+}
+
+fn handled_since(message: &Message) -> i64 {
+    message.origin.timestamp.unwrap_or(0).saturating_sub(CLOCK_SKEW_MS)
+}
+
+/// Binds what `is_imported!` needs beside the id. A group that has imported nothing pays nothing.
+fn with_imported<'c>(query: Query<'c>, stream: StreamId, message: &Message) -> Query<'c> {
+    match stream.imported() {
+        Some(imported) => query.bind(imported.0).bind(place_of(message)).bind(handled_since(message)),
+        None => query,
+    }
+}
+
+fn era_has_ended() -> sqlx::Error {
+    sqlx::Error::Protocol(
+        "the database has restarted or the group was rewound, so the group starts over".into(),
+    )
+}
+
+/// A mark of an era that has ended is given no time, so that its statement fails.
+fn name_the_era(error: sqlx::Error) -> sqlx::Error {
+    let ended = error.as_database_error().is_some_and(|error| error.kind() == ErrorKind::NotNullViolation);
+    if ended { era_has_ended() } else { error }
+}
+
+impl Tx<'_> {
+    /// Which of these messages, all of one group, were handled before a quiet rewind.
+    pub(crate) async fn handled_before(
+        &mut self,
+        group: QueueId,
+        messages: &[(StreamId, &Message)],
+    ) -> sqlx::Result<Vec<usize>> {
+        let each = || messages.iter().map(|(_, message)| *message);
+        self.query(
+            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5} WHERE EXISTS (
+                SELECT 1 FROM omnibox.marks AS old
+                WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place)
+                AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6))",
+        )
+        .column(0..messages.len() as i64)
+        .column(messages.iter().map(|(stream, _)| stream.0))
+        .column(each().map(|message| message.mark))
+        .column(messages.iter().map(|(stream, _)| stream.1))
+        .column(each().map(place_of))
+        .bind(group.0)
+        .all(|row| Ok(row.get::<i64>(0)? as usize))
+        .await
+    }
+
+    /// Marks a message ahead of its handler. A replica that is handling it too is waited for.
+    pub(crate) async fn mark(
+        &mut self,
+        queue: QueueId,
+        stream: StreamId,
+        message: &Message,
+    ) -> sqlx::Result<Seen<Xid>> {
+        let sql = match stream.imported() {
+            None => {
+                "INSERT INTO omnibox.marks (stream, id, sent_at) VALUES ($1, $2, CASE WHEN {current $4 $6} THEN $3 END)
+                 ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
+            }
+            Some(_) => concat!(
+                "INSERT INTO omnibox.marks (stream, id, sent_at) 
+                 SELECT $1, $2, CASE WHEN {current $4 $6} THEN $3 END WHERE NOT ",
+                is_imported!("$7", "$2", "$8", "$9"),
+                " ON CONFLICT DO NOTHING RETURNING {guard}, {held $4, $5}"
+            ),
+        };
+        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));
+        let marked = with_imported(query.bind(queue.0).bind(message.lane.0).bind(queue.1), stream, message)
+            .optional(|row| Ok(if row.get(1)? { Seen::KeyHeld } else { Seen::New(Xid(row.get(0)?)) }))
+            .await
+            .map_err(name_the_era)?;
+        Ok(marked.unwrap_or(Seen::Before))
+    }
+
+    /// Like [`Self::mark`], for a handler that is marked afterwards.
+    pub(crate) async fn look_up(
+        &mut self,
+        queue: QueueId,
+        stream: StreamId,
+        message: &Message,
+    ) -> sqlx::Result<Seen<()>> {
+        let sql = match stream.imported() {
+            None => {
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2), {held $3, $4},
+                    {current $3 $5}"
+            }
+            Some(_) => concat!(
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2) OR ",
+                is_imported!("$6", "$2", "$7", "$8"),
+                ", {held $3, $4}, {current $3 $5}"
+            ),
+        };
+        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(queue.0).bind(message.lane.0);
+        with_imported(query.bind(queue.1), stream, message)
+            .one(|row| {
+                if !row.get::<bool>(2)? {
+                    return Err(era_has_ended());
+                }
+                Ok(match (row.get(0)?, row.get(1)?) {
+                    (true, _) => Seen::Before,
+                    (false, true) => Seen::KeyHeld,
+                    (false, false) => Seen::New(()),
+                })
+            })
+            .await
+    }
+
+    /// Marks messages, and says of each whether this call did. Holds must be read after it, not with it:
+    /// a mark that it waited for may have come with one.
+    pub(crate) async fn mark_all(
+        &mut self,
+        queue: QueueId,
+        messages: &[(StreamId, &Message)],
+    ) -> sqlx::Result<Vec<bool>> {
+        // They are all of one group.
+        let imported = messages.first().and_then(|(stream, _)| stream.imported());
+        let sql = match imported {
+            None => {
+                "INSERT INTO omnibox.marks (stream, id, sent_at)
+                 SELECT stream, id, CASE WHEN {current $4 $5} THEN sent_at END
+                 FROM {rows stream=$1 id=$2 sent_at=$3} WHERE true
+                 ON CONFLICT DO NOTHING RETURNING stream, id"
+            }
+            Some(_) => concat!(
+                "INSERT INTO omnibox.marks (stream, id, sent_at)
+                 SELECT stream, id, CASE WHEN {current $4 $5} THEN sent_at END
+                 FROM {rows stream=$1 id=$2 sent_at=$3 place=$7 since=$8} WHERE NOT ",
+                is_imported!("$6", "given.id", "given.place", "given.since"),
+                " ON CONFLICT DO NOTHING RETURNING stream, id"
+            ),
+        };
+        let each = || messages.iter().map(|(_, message)| *message);
+        let mut query = self
+            .query(sql)
+            .column(messages.iter().map(|(stream, _)| stream.0))
+            .column(each().map(|message| message.mark))
+            .column(each().map(sent_at))
+            .bind(queue.0)
+            .bind(queue.1);
+        if let Some(imported) = imported {
+            query = query.bind(imported.0).column(each().map(place_of)).column(each().map(handled_since));
+        }
+        let mut marked = HashSet::<(i32, Uuid)>::from_iter(
+            query.all(|row| Ok((row.get(0)?, row.get(1)?))).await.map_err(name_the_era)?,
+        );
+        Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
+    }
+}

@@ -1,0 +1,12 @@
+//! What each group has handled: its marks and its offsets.
+
+mod import;
+mod marks;
+mod partitions;
+mod rewind;
+
+pub(crate) use import::Table;
+pub(crate) use marks::{Seen, Xid};
+pub use partitions::LostRange;
+pub(crate) use partitions::Reader;
+pub(crate) use rewind::Again;

@@ -1,0 +1,126 @@
+//! A relay's lease, and how far it has come.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use uuid::Uuid;
+
+use crate::store::{QueueId, Tx};
+
+/// The right to lead a relay, until another takes it.
+#[derive(Clone, Copy)]
+pub(crate) struct Lease {
+    pub queue: QueueId,
+    pub holder: Uuid,
+    pub length: Duration,
+    epoch: Uuid,
+}
+
+impl Lease {
+    /// Not held yet.
+    pub(crate) fn new(queue: QueueId, holder: Uuid, length: Duration) -> Self {
+        Self { queue, holder, length, epoch: Uuid::nil() }
+    }
+}
+
+/// A change to a relay's cursor.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Progress {
+    /// The highest position passed, and the event there.
+    pub passed: Option<(i64, Uuid)>,
+    /// Gaps by their lowest position: the highest, or `None` for one that is gone.
+    pub gaps: BTreeMap<i64, Option<i64>>,
+}
+
+impl Progress {
+    pub(crate) fn then(&mut self, later: Self) {
+        self.passed = later.passed.or(self.passed);
+        self.gaps.extend(later.gaps);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.passed.is_none() && self.gaps.is_empty()
+    }
+}
+
+impl Tx<'_> {
+    /// Takes the lease unless another holds it, and returns the whole cursor.
+    pub(crate) async fn acquire(&mut self, lease: &mut Lease) -> sqlx::Result<Option<Progress>> {
+        lease.epoch = Uuid::new_v4();
+        let passed = self
+            .query(
+                "UPDATE omnibox.relays SET holder = $2, epoch = $3, lease_until = {now+ $4}
+                 WHERE queue = $1 AND (holder IS NULL OR holder = $2 OR lease_until < {now}) AND {current $1 $5}
+                 RETURNING position, event_id",
+            )
+            .bind(lease.queue.0)
+            .bind(lease.holder)
+            .bind(lease.epoch)
+            .bind(lease.length.as_secs_f64())
+            .bind(lease.queue.1)
+            .optional(|row| Ok(Some(row.get(0)?).zip(row.get(1)?)))
+            .await?;
+        let Some(passed) = passed else { return Ok(None) };
+        let gaps = self.query("SELECT low, high FROM omnibox.gaps WHERE queue = $1").bind(lease.queue.0);
+        let gaps = gaps.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        Ok(Some(Progress { passed, gaps: gaps.into_iter().collect() }))
+    }
+
+    /// Saves progress and renews the lease. `false` if the lease, the last save or the passed event is gone.
+    pub(crate) async fn save(&mut self, lease: &mut Lease, progress: &Progress) -> sqlx::Result<bool> {
+        let last_epoch = std::mem::replace(&mut lease.epoch, Uuid::new_v4());
+        let saved = self
+            .query(
+                "UPDATE omnibox.relays SET epoch = $3, lease_until = {now+ $4},
+                    position = coalesce($5, position), event_id = coalesce($6, event_id)
+                 WHERE queue = $1 AND epoch = $2 AND {current $1 $7}
+                    AND ($5 IS NULL OR $6 = (SELECT log.event_id FROM omnibox.log AS log WHERE log.position = $5))
+                 RETURNING 1",
+            )
+            .bind(lease.queue.0)
+            .bind(last_epoch)
+            .bind(lease.epoch)
+            .bind(lease.length.as_secs_f64())
+            .bind(progress.passed.map(|(position, _)| position))
+            .bind(progress.passed.map(|(_, id)| id))
+            .bind(lease.queue.1)
+            .count()
+            .await?;
+        if saved > 0 {
+            self.save_gaps(lease.queue, &progress.gaps).await?;
+        }
+        Ok(saved > 0)
+    }
+
+    pub(super) async fn save_gaps(
+        &mut self,
+        relay: QueueId,
+        gaps: &BTreeMap<i64, Option<i64>>,
+    ) -> sqlx::Result<()> {
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        self.query("DELETE FROM omnibox.gaps WHERE queue = $1 AND low IN (SELECT gone FROM {rows gone=$2})")
+            .bind(relay.0)
+            .column(gaps.keys().copied())
+            .run()
+            .await?;
+        let open = || gaps.iter().filter_map(|(&low, &high)| Some((low, high?)));
+        self.query(
+            "INSERT INTO omnibox.gaps (queue, low, high) SELECT $1, low, high FROM {rows low=$2 high=$3}",
+        )
+        .bind(relay.0)
+        .column(open().map(|(low, _)| low))
+        .column(open().map(|(_, high)| high))
+        .run()
+        .await
+    }
+
+    /// Lets a standby take over at once.
+    pub(crate) async fn resign(&mut self, lease: &Lease) -> sqlx::Result<()> {
+        self.query("UPDATE omnibox.relays SET holder = NULL, epoch = NULL WHERE queue = $1 AND holder = $2")
+            .bind(lease.queue.0)
+            .bind(lease.holder)
+            .run()
+            .await
+    }
+}

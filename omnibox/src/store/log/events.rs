@@ -1,0 +1,301 @@
+//! Finding events in the log, which has no index but their position.
+
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::read::{read_events, select_events};
+use crate::{
+    message::{Envelope, Lane, Record},
+    store::{QueueId, Tx, as_limit, count_or_delete, query::Query},
+};
+
+/// Which of the log's events an operation is about: those that meet every condition.
+///
+/// ```
+/// let orders = omnibox::Events::all().topic("orders").positions(1200..=1800);
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Events {
+    pub(crate) positions: RangeInclusive<i64>,
+    topic: Option<String>,
+    key: Option<String>,
+    event_type: Option<String>,
+    id: Option<Uuid>,
+    since: Option<DateTime<Utc>>,
+    pub(crate) until: Option<DateTime<Utc>>,
+}
+
+impl Events {
+    /// Every event that the log still has.
+    pub fn all() -> Self {
+        Self {
+            positions: 0..=i64::MAX,
+            topic: None,
+            key: None,
+            event_type: None,
+            id: None,
+            since: None,
+            until: None,
+        }
+    }
+
+    /// Those at these positions.
+    pub fn positions(self, positions: RangeInclusive<i64>) -> Self {
+        Self { positions, ..self }
+    }
+
+    /// Those of this topic, as the code names it.
+    pub fn topic(self, topic: impl Into<String>) -> Self {
+        Self { topic: Some(topic.into()), ..self }
+    }
+
+    /// Those of this topic and key.
+    pub fn key(self, topic: impl Into<String>, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self.topic(topic) }
+    }
+
+    /// Those of this type.
+    pub fn event_type(self, event_type: impl Into<String>) -> Self {
+        Self { event_type: Some(event_type.into()), ..self }
+    }
+
+    /// The one with this id.
+    pub fn id(self, id: Uuid) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// Those published at this time or later.
+    pub fn since(self, time: DateTime<Utc>) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Those published before this time.
+    pub fn until(self, time: DateTime<Utc>) -> Self {
+        Self { until: Some(time), ..self }
+    }
+
+    /// Whether an event that was read by other means is one of them.
+    pub(crate) fn has(&self, event: &LoggedEvent) -> bool {
+        let is = |wanted: &Option<String>, found: Option<&[u8]>| {
+            wanted.as_ref().is_none_or(|wanted| Some(wanted.as_bytes()) == found)
+        };
+        is(&self.topic, Some(event.record.topic().as_bytes()))
+            && is(&self.key, event.record.key())
+            && is(&self.event_type, event.record.event_type().map(str::as_bytes))
+            && self.id.is_none_or(|id| id == event.id)
+            && self.positions.contains(&event.position)
+            && self.since.is_none_or(|since| event.published_at >= since)
+            && self.until.is_none_or(|until| event.published_at < until)
+    }
+
+    /// Binds what [`wanted!`] names.
+    fn bind<'c>(&self, query: Query<'c>, range: &RangeInclusive<i64>) -> Query<'c> {
+        let query = query
+            .bind(*range.start())
+            .bind(*range.end())
+            .bind(self.topic.as_deref())
+            .bind(self.key.as_deref());
+        query.bind(self.event_type.as_deref()).bind(self.id).bind(self.since).bind(self.until)
+    }
+}
+
+/// Its conditions in words, with the key as a digest.
+impl fmt::Display for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lane =
+            self.topic.as_ref().zip(self.key.as_ref()).map(|(topic, key)| Lane::keyed(topic, key.as_bytes()));
+        let conditions = [
+            (*self.positions.start() > 0).then(|| format!("from position {}", self.positions.start())),
+            (*self.positions.end() < i64::MAX).then(|| format!("to position {}", self.positions.end())),
+            self.topic.as_ref().map(|topic| format!("topic {topic:?}")),
+            lane.map(|lane| format!("key with digest {}", lane.0.simple())),
+            self.event_type.as_ref().map(|name| format!("type {name:?}")),
+            self.id.map(|id| format!("id {id}")),
+            self.since.map(|time| format!("since {time:?}")),
+            self.until.map(|time| format!("until {time:?}")),
+        ];
+        crate::store::text::conditions(f, "all events", conditions)
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Events({self})")
+    }
+}
+
+/// An event in the log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoggedEvent {
+    /// Its place in the log.
+    pub position: i64,
+    /// Its id.
+    pub id: Uuid,
+    /// When it entered the log.
+    pub published_at: DateTime<Utc>,
+    /// The record that it leaves as, in the default format.
+    pub record: Record,
+}
+
+impl LoggedEvent {
+    pub(crate) fn new(position: i64, event: &Envelope<'_>) -> Self {
+        Self { position, id: event.id, published_at: event.published_at, record: event.to_record() }
+    }
+}
+
+macro_rules! wanted {
+    () => {
+        "($3 IS NULL OR topic = $3) AND ($4 IS NULL OR key = $4) AND ($5 IS NULL OR event_type = $5)
+         AND ($6 IS NULL OR event_id = $6) AND ($7 IS NULL OR created_at >= $7) AND ($8 IS NULL OR created_at < $8)"
+    };
+}
+
+/// Positions that a relay is to read again, and the events among them.
+#[derive(Default)]
+pub(crate) struct Runs {
+    pub ranges: Vec<(i64, i64)>,
+    /// The last range goes on unless an event that is not wanted comes next.
+    open: bool,
+    pub events: usize,
+    pub oldest: Option<DateTime<Utc>>,
+}
+
+impl Tx<'_> {
+    /// The lowest and highest position that are in the log and in this range.
+    pub(crate) async fn log_extent(
+        &mut self,
+        within: &RangeInclusive<i64>,
+    ) -> sqlx::Result<Option<(i64, i64)>> {
+        self.query(
+            "SELECT (SELECT min(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2),
+                    (SELECT max(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2)",
+        )
+        .bind(*within.start())
+        .bind(*within.end())
+        .one(|row| Ok(row.get::<Option<_>>(0)?.zip(row.get(1)?)))
+        .await
+    }
+
+    /// Up to `limit` of those in this range, newest first.
+    pub(crate) async fn events(
+        &mut self,
+        wanted: &Events,
+        range: &RangeInclusive<i64>,
+        limit: usize,
+    ) -> sqlx::Result<Vec<LoggedEvent>> {
+        let sql = concat!(
+            select_events!("FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND "),
+            wanted!(),
+            " ORDER BY position DESC LIMIT $9"
+        );
+        let mut found = Vec::new();
+        let query = wanted.bind(self.query(sql), range).bind(as_limit(limit));
+        read_events(query, |position, event| {
+            found.push(LoggedEvent::new(position, &event));
+            true
+        })
+        .await?;
+        Ok(found)
+    }
+
+    /// Adds those in this range that the relay has passed, as runs that hold no other event.
+    pub(crate) async fn passed_runs(
+        &mut self,
+        relay: QueueId,
+        wanted: &Events,
+        range: &RangeInclusive<i64>,
+        runs: &mut Runs,
+    ) -> sqlx::Result<()> {
+        let sql = concat!(
+            "SELECT position, created_at, ", wanted!(), " FROM omnibox.log
+             WHERE position BETWEEN $1 AND $2 AND position <= (SELECT position FROM omnibox.relays WHERE queue = $9)
+             ORDER BY position"
+        );
+        let each = |row: crate::store::query::Row| {
+            let (position, is_wanted) = (row.get(0)?, row.get::<Option<bool>>(2)? == Some(true));
+            if is_wanted {
+                let first = runs.ranges.pop_if(|_| runs.open).map_or(position, |(first, _)| first);
+                runs.ranges.push((first, position));
+                runs.events += 1;
+                runs.oldest = runs.oldest.or(Some(row.get(1)?));
+            }
+            runs.open = is_wanted;
+            Ok(true)
+        };
+        wanted.bind(self.query(sql), range).bind(relay.0).each(each).await
+    }
+
+    /// Makes gaps of them, and has the relay's leader start over from what is saved.
+    pub(crate) async fn reopen(&mut self, relay: QueueId, runs: &Runs) -> sqlx::Result<()> {
+        let Some(((low, _), (_, high))) = runs.ranges.first().zip(runs.ranges.last()) else { return Ok(()) };
+        self.query("UPDATE omnibox.relays SET epoch = NULL WHERE queue = $1").bind(relay.0).run().await?;
+        let near = self.query(
+            "SELECT low, high FROM omnibox.gaps WHERE queue = $1 AND low <= $3 AND high >= $2
+             AND low >= coalesce((SELECT max(low) FROM omnibox.gaps WHERE queue = $1 AND low <= $2), $2)",
+        );
+        let mut all: Vec<(i64, i64)> =
+            near.bind(relay.0).bind(*low).bind(*high).all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let mut gaps: BTreeMap<_, _> = all.iter().map(|&(low, _)| (low, None)).collect();
+        all.extend(&runs.ranges);
+        all.sort_unstable();
+        // Gaps must not overlap.
+        all.dedup_by(|next, kept| {
+            let overlaps = next.0 <= kept.1;
+            if overlaps {
+                kept.1 = kept.1.max(next.1);
+            }
+            overlaps
+        });
+        gaps.extend(all.into_iter().map(|(low, high)| (low, Some(high))));
+        self.save_gaps(relay, &gaps).await
+    }
+
+    /// Whether the relay has sent, stored or filtered out the event at this position.
+    pub(crate) async fn has_passed(&mut self, relay: QueueId, position: i64) -> sqlx::Result<bool> {
+        let query = self.query(
+            "SELECT 1 FROM omnibox.relays WHERE queue = $1 AND position >= $2 AND $2 > coalesce(
+                (SELECT high FROM omnibox.gaps WHERE queue = $1 AND low <= $2 ORDER BY low DESC LIMIT 1), 0)",
+        );
+        Ok(query.bind(relay.0).bind(position).count().await? > 0)
+    }
+
+    /// Counts those in this range that have a payload, and deletes them if `really`.
+    pub(crate) async fn erase_events(
+        &mut self,
+        wanted: &Events,
+        range: &RangeInclusive<i64>,
+        really: bool,
+    ) -> sqlx::Result<usize> {
+        let these = concat!(
+            "FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND payload IS NOT NULL AND ",
+            wanted!()
+        );
+        wanted.bind(self.query(&count_or_delete(these, really)), range).count().await
+    }
+
+    /// Likewise for a key's delayed events.
+    pub(crate) async fn erase_delayed(
+        &mut self,
+        topic: &str,
+        key: &str,
+        really: bool,
+    ) -> sqlx::Result<usize> {
+        let these = "FROM omnibox.delayed WHERE topic = $1 AND key = $2 AND payload IS NOT NULL";
+        self.query(&count_or_delete(these, really)).bind(topic).bind(key).count().await
+    }
+
+    /// How many of a key's events are delayed, and when the first is due.
+    pub(crate) async fn delayed_of(
+        &mut self,
+        topic: &str,
+        key: &str,
+    ) -> sqlx::Result<(i64, Option<DateTime<Utc>>)> {
+        let query =
+            self.query("SELECT count(*), min(due_at) FROM omnibox.delayed WHERE topic = $1 AND key = $2");
+        query.bind(topic).bind(key).one(|row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+}

@@ -1,0 +1,177 @@
+//! Reading the log.
+
+use std::ops::RangeInclusive;
+
+use uuid::Uuid;
+
+use crate::{
+    Error, Result,
+    message::Envelope,
+    store::{
+        Store, Tx,
+        query::{Query, Row},
+        transact,
+    },
+};
+
+/// Which transactions a read could not see the work of.
+#[derive(Clone, Debug)]
+pub(crate) struct Snapshot {
+    /// Those from this id on.
+    pub xmax: i64,
+    /// And these below it, in ascending order.
+    pub running: Vec<i64>,
+}
+
+/// The state of the log in a reading transaction's snapshot.
+pub(crate) struct LogHead {
+    /// `None` in SQLite, where writers take turns and a missing position can never appear.
+    pub snapshot: Option<Snapshot>,
+    pub newest: i64,
+    /// The id of the event at the position that was asked about.
+    pub anchor: Option<Uuid>,
+}
+
+macro_rules! select_events {
+    ($($rest:literal)*) => {
+        concat!(
+            "SELECT position, event_id, topic, event_type, version, key, payload, headers, occurred_at, created_at ",
+            $($rest),*
+        )
+    };
+}
+
+pub(super) use select_events;
+
+impl Tx<'_> {
+    pub(crate) async fn log_head(&mut self, anchor: i64) -> Result<LogHead> {
+        macro_rules! select_head {
+            ($more:literal) => {
+                concat!(
+                    "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
+                        (SELECT event_id FROM omnibox.log WHERE position = $1)",
+                    $more
+                )
+            };
+        }
+        let head = |row: &Row| Ok(LogHead { snapshot: None, newest: row.get(0)?, anchor: row.get(1)? });
+        if !self.store.is_postgres() {
+            return Ok(self.query(select_head!("")).bind(anchor).one(head).await?);
+        }
+        let (head, drawn, passed, stopped) = self
+            .query(select_head!(
+                ", pg_current_snapshot()::text,
+                (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
+                (SELECT coalesce(max(position), 0) FROM omnibox.relays),
+                EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)"
+            ))
+            .bind(anchor)
+            .one(|row| {
+                let snapshot = Snapshot::parse(row.get(2)?).ok_or(sqlx::Error::Protocol("a snapshot".into()))?;
+                Ok((LogHead { snapshot: Some(snapshot), ..head(row)? }, row.get::<i64>(3)?, row.get(4)?, row.get(5)?))
+            })
+            .await?;
+        if stopped || drawn < head.newest.max(passed) {
+            return Err(Error::SequenceBehind { schema: self.store.schema().name().into() });
+        }
+        Ok(head)
+    }
+
+    pub(crate) async fn positions_from(&mut self, low: i64) -> sqlx::Result<Vec<i64>> {
+        let query = self.query("SELECT position FROM omnibox.log WHERE position >= $1 ORDER BY position");
+        query.bind(low).all(|row| row.get(0)).await
+    }
+
+    /// Hands over up to `limit` events inside `gaps`, in order, while `take` asks for more.
+    pub(crate) async fn read_gaps(
+        &mut self,
+        gaps: &[RangeInclusive<i64>],
+        limit: usize,
+        mut take: impl FnMut(i64, Envelope<'_>) -> bool,
+    ) -> sqlx::Result<()> {
+        let query = self.query(if self.store.is_postgres() {
+            select_events!(
+                // The numbers let the sort stop at the limit, where it would else take that many rows of every gap.
+                "FROM unnest($1, $2) WITH ORDINALITY AS gap (low, high, n), LATERAL (
+                    SELECT * FROM omnibox.log WHERE position BETWEEN low AND high ORDER BY position LIMIT $3
+                 ) AS log ORDER BY n, position LIMIT $3"
+            )
+        } else {
+            // Runs once for each gap. SQLite has only those that a replay has made.
+            select_events!("FROM omnibox.log WHERE position BETWEEN $1 AND $2 ORDER BY position LIMIT $3")
+        });
+        let mut room = limit;
+        let take = |position, event: Envelope<'_>| {
+            room -= 1;
+            take(position, event) && room > 0
+        };
+        let query =
+            query.column(gaps.iter().map(|gap| *gap.start())).column(gaps.iter().map(|gap| *gap.end()));
+        read_events(query.bind(limit as i64), take).await
+    }
+
+    /// Like [`Self::read_gaps`], for the events after a position.
+    pub(crate) async fn read_after(
+        &mut self,
+        position: i64,
+        limit: usize,
+        take: impl FnMut(i64, Envelope<'_>) -> bool,
+    ) -> sqlx::Result<()> {
+        let query =
+            self.query(select_events!("FROM omnibox.log WHERE position > $1 ORDER BY position LIMIT $2"));
+        read_events(query.bind(position).bind(limit as i64), take).await
+    }
+}
+
+pub(super) async fn read_events(
+    query: Query<'_>,
+    mut take: impl FnMut(i64, Envelope<'_>) -> bool,
+) -> sqlx::Result<()> {
+    let each = |row: Row| {
+        let event = Envelope {
+            id: row.get(1)?,
+            topic: row.get(2)?,
+            event_type: row.get(3)?,
+            version: row.get(4)?,
+            key: row.get(5)?,
+            payload: row.get(6)?,
+            headers: row.get(7)?,
+            occurred_at: row.get(8)?,
+            published_at: row.get(9)?,
+        };
+        Ok(take(row.get(0)?, event))
+    };
+    query.each(each).await
+}
+
+impl Store {
+    /// Passes a result on. If the sequence is behind, it first writes that down: writers go on drawing
+    /// positions, and the sequence would soon look healthy again.
+    pub(crate) async fn latch<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(Error::SequenceBehind { .. }) = result {
+            let stop = "UPDATE omnibox.relays SET stopped_at = greatest(position, (SELECT max(position) FROM omnibox.log))
+                        WHERE stopped_at IS NULL";
+            transact!(self, Write, |tx| tx.query(stop).run().await?)?;
+        }
+        result
+    }
+
+    /// Fails if the sequence is behind.
+    pub(crate) async fn check_sequence(&self) -> Result<()> {
+        self.latch(transact!(self, Read, |tx| drop(tx.log_head(0).await?))).await
+    }
+
+    /// A transaction id above that of every writer that has drawn a position so far.
+    pub(crate) async fn draw_fence(&self) -> Result<i64> {
+        transact!(self, Write, |tx| tx.query("SELECT {xid}").one(|row| row.get(0)).await?)
+    }
+}
+
+impl Snapshot {
+    /// From PostgreSQL's `xmin:xmax:running,…`.
+    fn parse(text: &str) -> Option<Self> {
+        let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
+        let running = running.split_terminator(',').map(|xid| xid.parse().ok()).collect::<Option<_>>()?;
+        Some(Self { xmax: xmax.parse().ok()?, running })
+    }
+}

@@ -1,0 +1,210 @@
+//! The life cycle of stored messages, for relays and groups alike.
+//!
+//! A lane with messages has one hold, which says when its head may run. Locks are taken on a message
+//! before its hold, and on holds in the order of their lanes.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use uuid::Uuid;
+
+use crate::{
+    message::{Headers, Lane, Message, Origin, Record},
+    outcome::storable,
+    store::{
+        Claim, Fate, Head, QueueId, Standing, Tx, Xid,
+        query::{Query, Row},
+    },
+};
+
+/// The columns that [`read_message`] reads, and then any others.
+macro_rules! select_message {
+    ($rest:literal) => {
+        concat!("SELECT topic, key, value, headers, source_partition, source_offset, sent_at, quiet, ", $rest)
+    };
+}
+pub(super) use select_message;
+
+macro_rules! own_head {
+    () => {
+        " FROM omnibox.messages WHERE id = $1
+          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
+          AND {current $2 $5}"
+    };
+}
+
+pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
+    let record = Record {
+        topic: row.get::<&str>(0)?.into(),
+        key: row.get(1)?,
+        value: row.get(2)?,
+        headers: Headers::from_packed(row.get(3)?),
+    };
+    let origin = Origin { partition: row.get(4)?, offset: row.get(5)?, timestamp: row.get(6)? };
+    let mut message = Message::read(record, origin);
+    Arc::make_mut(&mut message).quiet = row.get(7)?;
+    Ok(message)
+}
+
+impl Tx<'_> {
+    /// Stores messages, in order, at the tails of their lanes.
+    pub(crate) async fn enqueue(
+        &mut self,
+        queue: QueueId,
+        all: &[(&Message, &Standing)],
+    ) -> sqlx::Result<()> {
+        if all.is_empty() {
+            return Ok(());
+        }
+        let heads: BTreeMap<Uuid, &Fate> = all
+            .iter()
+            .rev()
+            .filter(|(_, standing)| standing.fate.holds_key())
+            .map(|(message, standing)| (message.lane.0, &standing.fate))
+            .collect();
+        // Updating nothing still locks a hold that exists, so its drainer cannot miss what we add.
+        self.query(
+            "INSERT INTO omnibox.holds (queue, lane, needs, due_at)
+             SELECT $1, lane, needs, {now+ delay} FROM {rows lane=$2 needs=$3 delay=$4} WHERE true
+             ON CONFLICT (queue, lane) DO UPDATE SET claim = NULL WHERE false",
+        )
+        .bind(queue.0)
+        .column(heads.keys().copied())
+        .column(heads.values().map(|fate| fate.needs()))
+        .column(heads.values().map(|fate| fate.due_in()))
+        .run()
+        .await?;
+
+        let (messages, standings) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| each.1));
+        self.query(
+            "INSERT INTO omnibox.messages (queue, stored_at, lane, state, attempts, failures, error,
+                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet)
+             SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13 \
+                m=$14 n=$15 o=$16}",
+        )
+        .bind(queue.0)
+        .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
+        .column(standings().map(|standing| standing.fate.state()))
+        .column(standings().map(|standing| standing.attempts))
+        .column(standings().map(|standing| standing.failures))
+        .column(standings().map(|standing| standing.error.as_deref()))
+        .column(messages().map(|message| &*message.record.topic))
+        .column(messages().map(|message| message.record.key.as_deref()))
+        .column(messages().map(|message| message.record.value.as_deref()))
+        .column(messages().map(|message| message.record.headers.packed()))
+        .column(messages().map(|message| message.origin.partition))
+        .column(messages().map(|message| message.origin.offset))
+        .column(messages().map(|message| message.origin.timestamp))
+        .column(messages().map(|message| message.mark))
+        .column(messages().map(|message| storable(&message.event_type)))
+        .column(messages().map(|message| message.quiet))
+        .run()
+        .await
+    }
+
+    pub(crate) async fn held_lanes(&mut self, queue: QueueId) -> sqlx::Result<Vec<Lane>> {
+        let query = self.query("SELECT lane FROM omnibox.holds WHERE queue = $1").bind(queue.0);
+        query.all(|row| row.get(0).map(Lane)).await
+    }
+
+    /// This transaction's id, and those of these lanes that are held.
+    pub(crate) async fn held_among(
+        &mut self,
+        queue: QueueId,
+        lanes: impl Iterator<Item = Lane>,
+    ) -> sqlx::Result<(Xid, HashSet<Lane>)> {
+        let query = self.query(
+            "SELECT {guard}, NULL UNION ALL
+             SELECT 0, lane FROM omnibox.holds WHERE queue = $1 AND lane IN (SELECT lane FROM {rows lane=$2})",
+        );
+        let rows = query.bind(queue.0).column(lanes.map(|lane| lane.0));
+        let rows: Vec<(i64, Option<Uuid>)> = rows.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let xid = Xid(rows.iter().map(|(xid, _)| *xid).max().unwrap_or_default());
+        Ok((xid, rows.into_iter().filter_map(|(_, lane)| lane.map(Lane)).collect()))
+    }
+
+    /// Whether the head is still there, and the claim still stands.
+    pub(crate) async fn is_ours(&mut self, queue: QueueId, claim: Claim, head: &Head) -> sqlx::Result<bool> {
+        let query = self.on_own_head(concat!("SELECT 1", own_head!()), queue, claim, head);
+        Ok(query.count().await? > 0)
+    }
+
+    fn on_own_head(&mut self, sql: &str, queue: QueueId, claim: Claim, head: &Head) -> Query<'_> {
+        self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token).bind(queue.1)
+    }
+
+    /// Deletes the head, which locks it for as long as its handler runs. `None` if it is not ours to run.
+    pub(crate) async fn take(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+    ) -> sqlx::Result<Option<Xid>> {
+        let query =
+            self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {guard}"), queue, claim, head);
+        query.optional(|row| row.get(0).map(Xid)).await
+    }
+
+    /// Records why the head did not run to its end. Returns whether it still holds its lane, whose claim is
+    /// then given up.
+    pub(crate) async fn keep(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+        standing: &Standing,
+    ) -> sqlx::Result<bool> {
+        // Only under our claim: a worker that has lost it must not overwrite what its successor found.
+        let keep = concat!(
+            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, failures = $9, error = $10,
+                history = coalesce($11, history), solo_runs = 0
+             WHERE id IN (SELECT id",
+            own_head!(),
+            ") RETURNING 1"
+        );
+        let kept = self
+            .on_own_head(keep, queue, claim, head)
+            .bind(standing.fate.lane(claim.lane))
+            .bind(standing.fate.state())
+            .bind(standing.attempts)
+            .bind(standing.failures)
+            .bind(standing.error.as_deref())
+            .bind(head.history.after(head.failures, standing))
+            .count()
+            .await?;
+        if kept == 0 || !standing.fate.holds_key() {
+            return Ok(false);
+        }
+        self.release(queue, claim, &standing.fate).await.map(|()| true)
+    }
+
+    /// Writes, ahead of a call that must not be repeated, what is to stand if nothing is written after it.
+    /// Returns whether the call may be made.
+    pub(crate) async fn spend(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+        standing: &Standing,
+    ) -> sqlx::Result<bool> {
+        let spend = concat!(
+            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, error = $9
+             WHERE state = 'waiting' AND id IN (SELECT id",
+            own_head!(),
+            ") RETURNING 1"
+        );
+        let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(claim.lane));
+        let query = query.bind(standing.fate.state()).bind(standing.attempts).bind(standing.error.as_deref());
+        Ok(query.count().await? > 0)
+    }
+
+    pub(crate) async fn set_solo_runs(&mut self, head: &Head, runs: i32) -> sqlx::Result<()> {
+        self.query("UPDATE omnibox.messages SET solo_runs = $2 WHERE id = $1")
+            .bind(head.id)
+            .bind(runs)
+            .run()
+            .await
+    }
+}

@@ -1,0 +1,14 @@
+//! Looking after the tables, and who has done what to them.
+
+mod actions;
+mod checks;
+mod chores;
+mod prune;
+mod replicas;
+
+pub use actions::Action;
+pub(crate) use actions::Deed;
+pub(crate) use checks::Flaw;
+pub use chores::Retention;
+pub(crate) use chores::TABLES_CHORE;
+pub(crate) use replicas::Process;
