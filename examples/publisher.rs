@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use omnibox::{
-    Draft, Failure as _, HandlerResult, Omnibox, Publisher, Record, Relay, Transport, async_trait,
+    Draft, Failure as _, HandlerResult, Omnibox, Record, Relay, Transport, async_trait, transport::Publisher,
 };
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool};
 

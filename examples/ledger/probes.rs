@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use axum::{Router, http::StatusCode, routing::get};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use omnibox::{Health, Unhealthy};
+use omnibox::observe::{Health, Unhealthy};
 use tokio::net::TcpListener;
 
 /// Serves `/livez`, `/readyz` and `/metrics` in the background. Call it before the service runs.
 pub(crate) async fn serve(address: &str, health: Health) -> anyhow::Result<()> {
-    let metrics = PrometheusBuilder::new().set_buckets(omnibox::HISTOGRAM_BUCKETS)?.install_recorder()?;
+    let metrics =
+        PrometheusBuilder::new().set_buckets(omnibox::observe::HISTOGRAM_BUCKETS)?.install_recorder()?;
     let upkeep = metrics.clone();
     // Without it the exporter keeps every sample until it is scraped.
     tokio::spawn(async move {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use omnibox::{Admin, Progress, Settings};
+use omnibox::{Admin, Settings, admin::Progress};
 use serde::Serialize;
 
 use crate::{database::DatabaseArguments, failure::Failure, text};

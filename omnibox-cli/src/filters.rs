@@ -4,7 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use clap::ValueEnum;
-use omnibox::{Events, MessageState, Messages, Queue};
+use omnibox::admin::{Events, MessageState, Messages, Queue};
 use uuid::Uuid;
 
 use crate::failure::Failure;

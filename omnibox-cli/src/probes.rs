@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use axum::{Router, http::StatusCode, routing::get};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use omnibox::{Health, Unhealthy};
+use omnibox::observe::{Health, Unhealthy};
 use tokio::net::TcpListener;
 
 use crate::failure::Failure;

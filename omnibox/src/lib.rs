@@ -5,22 +5,36 @@
 //! 3. Handle it in an `#[event_handler]` function, whose writes are applied once.
 //! 4. Run the relay and the consumer groups with `Omnibox::builder`.
 //!
+//! What most services use is here at the root. The rest is in modules:
+//!
+//! | Module | For |
+//! |---|---|
+//! | `admin` | What an operator sees and does |
+//! | `observe` | Counts and probes |
+//! | `pipeline` | Steps around handlers and sends |
+//! | `schema` | Locking and exporting the shapes of events |
+//! | `testing` | Running handlers without a broker |
+//! | `transport` | Kafka's security and formats, and transports of your own |
+//!
 //! The README has a whole service, and `docs/` is the manual.
+
+#![warn(missing_debug_implementations, clippy::return_self_not_must_use)]
 
 // The macros name this crate `::omnibox`, here too.
 extern crate self as omnibox;
 
 mod draft;
 mod error;
-mod schema;
+pub mod schema;
 
-pub use draft::*;
+pub use draft::{Draft, IntoDraft, SqlArguments};
 pub use error::{Error, Result};
 pub use omnibox_macros::EventSchema;
-pub use schema::*;
+#[doc(inline)]
+pub use schema::{DecodeError, EventKey, EventSchema, Publishable};
 
 #[cfg(feature = "runtime")]
-mod admin;
+pub mod admin;
 #[cfg(feature = "runtime")]
 mod dispatch;
 #[cfg(feature = "runtime")]
@@ -34,13 +48,13 @@ mod inbox;
 #[cfg(feature = "runtime")]
 mod message;
 #[cfg(feature = "runtime")]
-mod observe;
+pub mod observe;
 #[cfg(feature = "runtime")]
 mod outbox;
 #[cfg(feature = "runtime")]
 mod outcome;
 #[cfg(feature = "runtime")]
-mod pipeline;
+pub mod pipeline;
 #[cfg(feature = "runtime")]
 mod relay;
 #[cfg(feature = "runtime")]
@@ -56,13 +70,29 @@ mod store;
 #[cfg(feature = "runtime")]
 pub mod testing;
 #[cfg(feature = "runtime")]
-mod transport;
+pub mod transport;
 
+#[doc(inline)]
+#[cfg(all(feature = "runtime", feature = "kafka"))]
+pub use transport::kafka::Kafka;
+#[doc(inline)]
 #[cfg(feature = "runtime")]
 pub use {
-    admin::Progress, admin::*, export::AsyncApi, handler::*, inbox::*, message::*, observe::*, outbox::*,
-    outcome::*, pipeline::*, relay::*, retry::Retry, router::*, service::*, settings::*, store::*,
-    transport::*,
+    admin::Admin,
+    async_trait::async_trait,
+    export::AsyncApi,
+    handler::{Event, HandlerContext, HandlerPolicy, State, Tombstone, event_handler},
+    inbox::Group,
+    message::{Headers, Incoming, Record},
+    outbox::Outbox,
+    outcome::{Failure, HandlerError, HandlerResult, Outcome},
+    relay::Relay,
+    retry::Retry,
+    router::{Handlers, On},
+    service::{Builder, Cycle, Omnibox, shutdown_signal},
+    settings::Settings,
+    store::{Database, Published},
+    transport::Transport,
 };
 
 /// The manual's code is compiled and run with the other doctests.
@@ -92,6 +122,13 @@ mod manual {
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "runtime")]
-    pub use crate::router::generated::*;
-    pub use crate::schema::derived::*;
+    pub use crate::router::generated::{
+        AnyVersion, Declaration, Declared, HandlerSet, OneVersion, Tombstones, collect_handlers, mount,
+        submit_handler,
+    };
+    pub use crate::schema::derived::{
+        Derived, DerivesJsonSchema, HasTopic, LinkedEvent, MigratesTo, OnlyOneVersionMayMigrateFrom, Step,
+        assert_event_topic, assert_event_type, assert_event_version, assert_migration, derived, key_by,
+        link_event, step,
+    };
 }

@@ -1,6 +1,6 @@
 //! The CloudEvents SDK, in both directions.
 
-use omnibox::Format;
+use omnibox::transport::kafka::Format;
 use serde_json::json;
 
 use crate::{peer, report, send, support::eventually, world};

@@ -13,7 +13,7 @@ mod support;
 
 use std::process::Command;
 
-use omnibox::{Format, Omnibox};
+use omnibox::{Omnibox, transport::kafka::Format};
 use serde_json::Value;
 
 use self::{

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use omnibox::Format;
+use omnibox::transport::kafka::Format;
 use serde_json::json;
 
 use crate::{

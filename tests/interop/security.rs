@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use omnibox::{Kafka, OAuthToken, Omnibox, Sasl, Tls};
+use omnibox::{
+    Kafka, Omnibox,
+    transport::kafka::{OAuthToken, Sasl, Tls},
+};
 use tempfile::NamedTempFile;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! `omnibox doctor`
 
-use omnibox::Severity;
+use omnibox::admin::Severity;
 use serde_json::json;
 
 use crate::{console::Console, failure::Failure, kafka::KafkaArguments};

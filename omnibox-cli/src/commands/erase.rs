@@ -1,6 +1,6 @@
 //! `omnibox erase`
 
-use omnibox::Erased;
+use omnibox::admin::Erased;
 use serde_json::json;
 
 use crate::{

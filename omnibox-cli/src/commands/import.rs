@@ -1,6 +1,6 @@
 //! `omnibox import`
 
-use omnibox::OmniBoxInbox;
+use omnibox::admin::OmniBoxInbox;
 use serde_json::json;
 
 use crate::{console::Console, failure::Failure, kafka::TopicArguments};

@@ -1,6 +1,6 @@
 //! `omnibox events`, `omnibox follow` and `omnibox replay`
 
-use omnibox::LoggedEvent;
+use omnibox::admin::LoggedEvent;
 use serde_json::{Value, json};
 
 use crate::{
@@ -129,7 +129,7 @@ impl Follow {
 impl Replay {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let (admin, which) = (console.admin().await?, self.filter.events());
-        let replay = omnibox::Replay::new(which.clone());
+        let replay = omnibox::admin::Replay::new(which.clone());
         let replay = if self.of_any_age { replay.of_any_age() } else { replay };
         let count = match if self.dry_run { admin.dry_run() } else { admin }.replay(&self.relay, replay).await
         {

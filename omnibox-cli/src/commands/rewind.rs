@@ -1,7 +1,7 @@
 //! `omnibox rewind`
 
 use chrono::{DateTime, Utc};
-use omnibox::{Rewound, Transport};
+use omnibox::{Transport, admin::Rewound};
 use serde_json::json;
 
 use crate::{
@@ -57,7 +57,7 @@ impl Rewind {
         } else {
             (self.kafka.over(&console.settings)?.into(), "Kafka")
         };
-        let rewind = self.to.map_or(omnibox::Rewind::to_start(), omnibox::Rewind::to);
+        let rewind = self.to.map_or(omnibox::admin::Rewind::to_start(), omnibox::admin::Rewind::to);
         let rewind = if self.without_publishing { rewind.without_publishing() } else { rewind };
         let to = self.to.map_or("the start".into(), text::time);
         let plan = |Rewound { marks, stored_messages, reaches_back_to, .. }: &Rewound| {

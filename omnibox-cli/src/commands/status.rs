@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use omnibox::{PartitionLag, QueueStatus, RelayStatus};
+use omnibox::admin::{PartitionLag, QueueStatus, RelayStatus};
 use serde_json::json;
 
 use crate::{console::Console, failure::Failure, kafka::KafkaArguments, text};
@@ -51,7 +51,7 @@ fn total(lags: &Lags<'_>, group: &QueueStatus) -> Option<u64> {
     Some(lags.get(group.queue.name())?.iter().map(|lag| lag.records).sum())
 }
 
-fn lines(status: &omnibox::Status, lags: &Lags<'_>, console: &Console) -> Vec<String> {
+fn lines(status: &omnibox::admin::Status, lags: &Lags<'_>, console: &Console) -> Vec<String> {
     if status.queues().next().is_none() {
         return vec!["No relay or group has run on this database.".into()];
     }

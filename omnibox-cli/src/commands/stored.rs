@@ -1,6 +1,6 @@
 //! `omnibox list` and `omnibox show`
 
-use omnibox::{Messages, Queue, StoredMessage};
+use omnibox::admin::{Messages, Queue, StoredMessage};
 use serde_json::{Value, json};
 
 use crate::{console::Console, failure::Failure, filters::MessageFilter, text};

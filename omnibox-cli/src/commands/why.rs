@@ -1,7 +1,7 @@
 //! `omnibox why`
 
 use chrono::{DateTime, Utc};
-use omnibox::{Explanation, Hold, LatestEvent, MessageState, Queue, Wait, Whereabouts};
+use omnibox::admin::{Explanation, Hold, LatestEvent, MessageState, Queue, Wait, Whereabouts};
 use serde_json::json;
 
 use super::{log::event_json, stored::summary};

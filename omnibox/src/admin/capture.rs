@@ -1,6 +1,10 @@
 //! Installing and removing the triggers of change capture.
 
-use crate::{Admin, Capture, Result, store::transact};
+use super::Admin;
+use crate::{
+    Result,
+    store::{Capture, transact},
+};
 
 impl Admin {
     /// Installs the triggers of a capture, in place of any for the same table and topic.

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Admin, among, messages::Change};
 use crate::{
-    Error, Messages, Queue, Result,
+    Error, Result,
     relay::local_relay_of,
-    store::{QueueRow, Tx, transact},
+    store::{Messages, Queue, QueueRow, Tx, transact},
 };
 
 const POLL: Duration = Duration::from_millis(100);

@@ -2,8 +2,9 @@
 
 use super::Admin;
 use crate::{
-    DecodeError, Error, Group, Handlers, Messages, Queue, Result, StoredMessage, router::Resolution,
-    store::transact,
+    DecodeError, Error, Group, Handlers, Result,
+    router::Resolution,
+    store::{Messages, Queue, StoredMessage, transact},
 };
 
 const PAGE: usize = 100;
@@ -12,6 +13,9 @@ impl Admin {
     /// Before a deploy: decodes each of the group's stored messages as these handlers would, and returns those
     /// that they could not run. It changes nothing, and calls no handler. If the group has
     /// [hooks](Group::read_with), give it whole and not by name.
+    ///
+    /// # Errors
+    /// [`Error::Setup`] names every mistake in the handlers.
     pub async fn check<S, DB>(
         &self,
         group: impl Into<Group>,
@@ -50,6 +54,9 @@ impl Admin {
 
     /// Declares that the group has these handlers and no others, once no binary with others will run again.
     /// Messages that waited for a handler that is gone are then skipped, or stored as unhandled.
+    ///
+    /// # Errors
+    /// [`Error::Setup`] names every mistake in the handlers.
     pub async fn forget_other_routes<S, DB>(&self, group: &str, handlers: &Handlers<S, DB>) -> Result<()> {
         let routes = handlers.router(group).map_err(Error::Setup)?.registrations();
         let queue = self.find(&Queue::group(group)).await?.id;

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use super::{Admin, control::feed_of};
+use super::{Admin, Status, control::feed_of};
 use crate::{
-    Error, Queue, Result, Status, Transport,
-    store::{Flaw, QueueRow, transact},
+    Error, Result, Transport,
+    store::{Flaw, Queue, QueueRow, transact},
 };
 
 /// A relay whose oldest event is older than this has stalled.
@@ -16,7 +16,7 @@ const LONG_WAIT: Duration = Duration::from_mins(15);
 const PRUNING_OVERDUE: Duration = Duration::from_hours(1);
 
 /// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// It may be meant, or will matter later.

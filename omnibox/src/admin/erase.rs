@@ -3,7 +3,11 @@
 use serde::Serialize;
 
 use super::{Admin, messages::Change};
-use crate::{Events, Messages, Result, message::Lane, store::transact};
+use crate::{
+    Result,
+    message::Lane,
+    store::{Events, Messages, transact},
+};
 
 /// What has been erased of a key, and what could not be.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -7,10 +7,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Admin;
 use crate::{
-    Error, Events, LoggedEvent, Queue, Result,
+    Error, Result,
     inbox::MARK_MARGIN,
     relay,
-    store::{Runs, transact},
+    store::{Events, LoggedEvent, Queue, Runs, transact},
 };
 
 /// Positions searched in one transaction.

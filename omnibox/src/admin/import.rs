@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::Admin;
 use crate::{
-    Admin, Error, Queue, Result,
+    Error, Result,
     message::mark_of,
     schema::names,
-    store::{Store, Table, transact},
+    store::{Queue, Store, Table, transact},
 };
 
 const PAGE: i64 = 5000;
@@ -26,7 +27,7 @@ pub struct OmniBoxInbox {
 #[non_exhaustive]
 pub struct Imported {
     /// The completed rows, those of an earlier import included.
-    pub rows: usize,
+    pub rows: u64,
     /// The topics of the rows that omni-box knew by their offset. Each must be a name that the handlers use.
     pub topics: BTreeSet<String>,
 }
@@ -39,7 +40,7 @@ impl Admin {
     /// [`Error::ImportRefused`] if rows are pending or failed, if there are none, or if their number changes meanwhile.
     pub async fn import_omni_box(&self, group: &str, inbox: &OmniBoxInbox) -> Result<Imported> {
         let imported = inbox.import(self.for_real()?, group).await?;
-        self.record("import", Queue::group(group), imported.rows).await.map(|()| imported)
+        self.record("import", Queue::group(group), imported.rows as usize).await.map(|()| imported)
     }
 }
 
@@ -78,7 +79,7 @@ impl OmniBoxInbox {
                 .await?)?;
             let Some((last, _)) = rows.last() else { break };
             after.clone_from(last);
-            imported.rows += rows.len();
+            imported.rows += rows.len() as u64;
             let mut marks = Vec::new();
             for (id, completed_at) in rows {
                 // A producer's own id may only look like a place, so it is kept as it is too.

@@ -2,8 +2,8 @@
 
 use super::{Admin, among};
 use crate::{
-    LostRange, Messages, Queue, Result, StoredMessage,
-    store::{Deed, QueueId, QueueRow, Way, transact},
+    Result,
+    store::{Deed, LostRange, Messages, Queue, QueueId, QueueRow, StoredMessage, Way, transact},
 };
 
 /// Messages changed in one transaction, and counted in one.

@@ -26,18 +26,21 @@ use sqlx::Pool;
 pub use status::{PartitionLag, QueueStatus, RelayStatus, Status};
 pub use why::{Explanation, Hold, LatestEvent, Wait, Whereabouts};
 
+pub use crate::store::{
+    Action, Capture, Count, Events, LoggedEvent, LostRange, MessageState, Messages, Operation, Queue,
+    Retention, Setback, StoredMessage,
+};
 use crate::{
-    Action, Database, Error, Queue, Result,
+    Database, Error, Result,
     store::{Deed, QueueRow, Schema, Store, transact},
 };
 
 /// Looks into the tables and changes them, safely beside running services. Each change is [on record](Self::actions).
 ///
-/// A relay or group that has never run on this database is an [`Error::Unknown`]. Long work is done in many
-/// transactions; if it is cut short, what was done stands, and calling it again does the rest.
+/// Long work is done in many transactions; if it is cut short, what was done stands, and calling it again does the rest.
 ///
 /// ```
-/// # use omnibox::{Admin, MessageState, Messages, Queue};
+/// # use omnibox::{Admin, admin::{MessageState, Messages, Queue}};
 /// # async fn run(pool: sqlx::PgPool) -> omnibox::Result<()> {
 /// let admin = Admin::new(pool).acting_as("the billing console");
 /// let dead = Messages::of(Queue::group("billing")).state(MessageState::Dead);
@@ -47,6 +50,13 @@ use crate::{
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Errors
+/// These are common to the methods, which list only their own:
+///
+/// - [`Error::Database`] if the database fails, and [`Error::Transport`] if a broker that is asked does.
+/// - [`Error::NotMigrated`] if the tables are missing or out of date.
+/// - [`Error::Unknown`] for a relay or group that has never run on this database.
 #[derive(Clone)]
 pub struct Admin {
     pub(crate) store: Store,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::{
-    Queue, Result, Retention, Transport,
+    Result, Transport,
     inbox::{MARK_MARGIN, prune_marks},
-    store::transact,
+    store::{Queue, Retention, transact},
 };
 
 impl Admin {
@@ -41,30 +41,30 @@ impl Admin {
 
     /// Deletes the events older than `age` that every relay has passed, and returns how many. With no relay
     /// registered, it deletes none. A running service does this by itself.
-    pub async fn prune_log(&self, age: Duration) -> Result<usize> {
+    pub async fn prune_log(&self, age: Duration) -> Result<u64> {
         let pruned = self.for_real()?.prune_log(age).await?;
         self.record_pruning("events", age, pruned).await
     }
 
     /// Deletes the idempotency keys older than `age`, and returns how many. Each can then publish again. A running
     /// service does this by itself.
-    pub async fn prune_idempotency_keys(&self, age: Duration) -> Result<usize> {
+    pub async fn prune_idempotency_keys(&self, age: Duration) -> Result<u64> {
         let pruned = self.for_real()?.prune_idempotency_keys(age).await?;
         self.record_pruning("idempotency keys", age, pruned).await
     }
 
     /// Deletes the group's marks that are 7 days older than the oldest record of their topic, and returns how many.
     /// Where the transport cannot tell, they stay. A running group does this by itself.
-    pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<usize> {
+    pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<u64> {
         let (transport, group) = (transport.into(), self.find(&Queue::group(group)).await?);
         let pruned = prune_marks(self.for_real()?, group.id, &transport, None).await?;
         self.record_pruning(&format!("marks of {}", group.queue), MARK_MARGIN, pruned).await
     }
 
-    async fn record_pruning(&self, what: &str, age: Duration, pruned: usize) -> Result<usize> {
+    async fn record_pruning(&self, what: &str, age: Duration, pruned: usize) -> Result<u64> {
         if pruned > 0 {
             self.record("prune", format!("{what}, at {}", humantime::format_duration(age)), pruned).await?;
         }
-        Ok(pruned)
+        Ok(pruned as u64)
     }
 }

@@ -6,8 +6,8 @@ use uuid::Uuid;
 
 use super::{Admin, among, control::feed_of};
 use crate::{
-    Error, Queue, Result, Transport,
-    store::{Again, QueueId, QueueRow, StreamId, Tx, transact},
+    Error, Result, Transport,
+    store::{Again, Queue, QueueId, QueueRow, StreamId, Tx, transact},
     transport::Extent,
 };
 

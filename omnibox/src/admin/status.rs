@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::Admin;
 use crate::{
-    Count, MessageState, Queue, Result, Transport,
-    store::{QueueRow, Tx, transact},
+    Result, Transport,
+    store::{Count, MessageState, Queue, QueueRow, Tx, transact},
 };
 
 /// Every relay and group at one moment.

@@ -5,10 +5,10 @@ use serde::Serialize;
 
 use super::{Admin, control::feed_of, erase::logged_key};
 use crate::{
-    Count, Events, LoggedEvent, MessageState, Queue, Result, StoredMessage,
+    Result,
     dispatch::DOWNSTREAM,
     message::Lane,
-    store::{QueueRow, Tx, transact},
+    store::{Count, Events, LoggedEvent, MessageState, Queue, QueueRow, StoredMessage, Tx, transact},
 };
 
 /// All that this database knows of one topic and key.

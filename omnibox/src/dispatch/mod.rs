@@ -42,9 +42,10 @@ use self::{
     unknown::Registered,
 };
 use crate::{
-    Error, HandlerResult, Health, Outbox, Result, Retry, Stats,
+    Error, HandlerResult, Outbox, Result, Retry,
     handler::Call,
     message::{Hooks, Kind, Message},
+    observe::{Health, Stats},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
     store::{Process, QueueId, Role, Store},

@@ -15,8 +15,9 @@ use super::{
     settle::Verdict,
 };
 use crate::{
-    DeadLetter, Outcome, Result,
+    Outcome, Result,
     outcome::storable,
+    pipeline::DeadLetter,
     retry::Patience,
     router::Resolution,
     store::{Fate, Role, Seen, Standing, transact},

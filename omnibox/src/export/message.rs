@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::section::{Section, reference};
-use crate::Lineage;
+use crate::schema::Lineage;
 
 /// The document's `components`. Each method adds a message, and gives its id.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -19,7 +19,7 @@ use crate::Retry;
 /// }
 /// # fn main() {}
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct HandlerPolicy {
     pub(crate) retry: Option<Retry>,

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The bytes of one record, under the topic's name in the code.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Record {
     pub(crate) topic: Arc<str>,
@@ -40,7 +40,7 @@ impl Record {
     }
 
     /// Sets the type and the version that choose the handler.
-    pub fn with_type(self, event_type: &str, version: u32) -> Self {
+    pub fn with_event_type(self, event_type: &str, version: u32) -> Self {
         self.with_header(EVENT_TYPE, event_type).with_header(SCHEMA_VERSION, format!("{version}.0.0"))
     }
 

@@ -53,7 +53,10 @@ pub(crate) enum Phase {
 }
 
 impl Health {
-    /// Fails if a restart of the process is the cure: a background task has ended or has stopped making progress, or a
+    /// Whether the process should be left running.
+    ///
+    /// # Errors
+    /// If a restart of the process is the cure: a background task has ended or has stopped making progress, or a
     /// handler has blocked its thread for longer than its timeout and the lease. An outage does not fail it.
     pub fn liveness(&self) -> Result<(), Unhealthy> {
         let (vitals, now) = (self.0.lock(), Instant::now());
@@ -64,7 +67,10 @@ impl Health {
         overdue.map_or(Ok(()), |(_, (what, _))| Err(Unhealthy(format!("{what} makes no progress"))))
     }
 
-    /// Fails unless the service is alive, is running and is not shutting down, and its database has answered in the
+    /// Whether the service is at work.
+    ///
+    /// # Errors
+    /// Unless the service is alive, is running and is not shutting down, and its database has answered in the
     /// last 10 seconds. A pause does not fail it.
     pub fn readiness(&self) -> Result<(), Unhealthy> {
         self.liveness()?;

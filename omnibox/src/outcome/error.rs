@@ -18,7 +18,7 @@ pub struct HandlerError {
 }
 
 /// How a call of a handler ends. All but `Done` undo what it wrote.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// It returned `Ok`.

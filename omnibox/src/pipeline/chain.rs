@@ -6,8 +6,9 @@ use futures_util::{FutureExt as _, future::BoxFuture};
 
 use super::{DeadLetter, Step, Work};
 use crate::{
-    HandlerError, HandlerResult, Outcome, Publisher, Record,
+    HandlerError, HandlerResult, Outcome, Record,
     outcome::{guarded, guarded_send},
+    transport::Publisher,
 };
 
 /// How much longer than a handler its steps may take, so that they see it time out.
@@ -28,6 +29,9 @@ pub struct Next<'a> {
 
 impl Next<'_> {
     /// Runs them.
+    ///
+    /// # Errors
+    /// Those of the inner steps, and of the handler or the send, whose timeout or panic is one too.
     pub async fn run(self) -> HandlerResult {
         match self.steps {
             [step, steps @ ..] => step.around(self.work, Next { steps, ..self }).await,

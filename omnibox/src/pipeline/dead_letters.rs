@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{DeadLetter, Step};
-use crate::{HandlerResult, Publisher, Record, Transport};
+use crate::{HandlerResult, Record, Transport, transport::Publisher};
 
 /// The most bytes of the reason that travel, so that a record that fitted the broker still does.
 const MAX_REASON: usize = 1024;
@@ -15,7 +15,7 @@ const MAX_REASON: usize = 1024;
 /// A copy that the broker refuses for good is sent with an empty value, and the header `dead_value_omitted`.
 ///
 /// ```
-/// # use omnibox::{DeadLetters, Group, Kafka};
+/// # use omnibox::{Group, Kafka, pipeline::DeadLetters};
 /// let group = Group::new("billing").step(DeadLetters::topic(Kafka::new("kafka-1:9092"), "billing.dead"));
 /// ```
 pub struct DeadLetters {

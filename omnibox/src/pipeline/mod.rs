@@ -17,7 +17,7 @@ use crate::{HandlerResult, Record};
 /// [`async_trait`](crate::async_trait), and add it with `Group::step` or `Relay::step`.
 ///
 /// ```
-/// use omnibox::{HandlerResult, Next, Step, Work, async_trait};
+/// use omnibox::{HandlerResult, async_trait, pipeline::{Next, Step, Work}};
 ///
 /// struct Timed;
 ///

@@ -4,11 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::filter::Filter;
 use crate::{
-    Publisher, Record, Retry, Step, Transport,
+    Record, Retry, Transport,
     dispatch::{Intake, Policy},
-    pipeline::Pipeline,
+    pipeline::{Pipeline, Step},
     store::Role,
-    transport::{Guarded, Nature, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT},
+    transport::{Guarded, Nature, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT, Publisher},
 };
 
 /// Begins the name of a local group's relay.

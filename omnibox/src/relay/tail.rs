@@ -6,8 +6,8 @@ use tokio::sync::mpsc;
 
 use super::reader::Reader;
 use crate::{
-    LoggedEvent, Result,
-    store::{Progress, Store, transact},
+    Result,
+    store::{LoggedEvent, Progress, Store, transact},
 };
 
 /// How far below the newest event an open transaction's may be, and still be seen.

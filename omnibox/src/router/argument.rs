@@ -7,7 +7,7 @@ use super::{
     mount::HandlerSet,
     payload::{Check, Delivers},
 };
-use crate::{Database, Event, HandlerError, HandlerResult, Lineage, Outbox, State, handler::Call};
+use crate::{Database, Event, HandlerError, HandlerResult, Outbox, State, handler::Call, schema::Lineage};
 
 /// Where the arguments of one call come from.
 pub struct Supply<'a, 'c, 's, S> {

@@ -16,8 +16,9 @@ use super::{
     sentence::Sentence,
 };
 use crate::{
-    HandlerPolicy, Lineage,
+    HandlerPolicy,
     schema::{
+        Lineage,
         derived::{assert_event_topic, assert_event_type, assert_event_version},
         names::same,
     },

@@ -2,13 +2,16 @@
 //!
 //! Attributes and closures declare routes, [`Handlers`] gathers them, and a `Router` is the checked table.
 
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
 mod argument;
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
 mod declaration;
 pub(crate) mod generated;
 mod handlers;
 mod mistakes;
 mod mount;
 mod on;
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
 mod payload;
 mod route;
 mod selector;

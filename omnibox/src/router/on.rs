@@ -12,6 +12,7 @@ use super::{
 use crate::{EventSchema, HandlerPolicy, Tombstone};
 
 /// The messages that a closure takes, decoded as `T`. See [`Handlers::handle`](crate::Handlers::handle).
+#[must_use]
 pub struct On<T> {
     topic: String,
     selector: Selector,
@@ -54,14 +55,12 @@ impl On<Tombstone> {
 
 impl<T> On<T> {
     /// Only the events of this source. Those of others go to the handlers that name none.
-    #[must_use]
-    pub fn from_source(mut self, source: impl Into<String>) -> Self {
+    pub fn source(mut self, source: impl Into<String>) -> Self {
         self.options.source = Some(Cow::Owned(source.into()));
         self
     }
 
     /// Runs them by this policy, where it differs from the group's.
-    #[must_use]
     pub fn policy(mut self, policy: HandlerPolicy) -> Self {
         self.options.policy = policy;
         self

@@ -2,7 +2,11 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{DecodeError, EventSchema, Lineage, Tombstone, message::Message, schema::decode_json};
+use crate::{
+    DecodeError, EventSchema, Tombstone,
+    message::Message,
+    schema::{Lineage, decode_json},
+};
 
 /// Decodes a message and drops the result.
 pub(super) type Check = fn(&Message) -> Result<(), DecodeError>;

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use crate::{Lineage, schema::names};
+use crate::schema::{Lineage, names};
 
 #[derive(Clone)]
 pub(crate) enum Selector {

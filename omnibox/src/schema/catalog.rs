@@ -11,7 +11,7 @@ use super::{EventSchema, Lineage, SchemaError, derived::LinkedEvent, error::UPDA
 /// ```no_run
 /// #[test]
 /// fn released_events_stay_readable() {
-///     omnibox::Schemas::linked().assert_locked("schemas");
+///     omnibox::schema::Schemas::linked().assert_locked("schemas");
 /// }
 /// # fn main() {}
 /// ```

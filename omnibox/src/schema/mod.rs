@@ -3,6 +3,7 @@
 mod catalog;
 mod decode;
 mod decode_error;
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
 pub(crate) mod derived;
 mod encode;
 mod error;

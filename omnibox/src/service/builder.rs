@@ -6,13 +6,13 @@ use sqlx::Pool;
 
 use super::{Omnibox, cycle::Bounds, unit::Unit};
 use crate::{
-    Admin, Database, Error, Group, HandlerPolicy, Handlers, Health, Outbox, Relay, Result, Retention, Stats,
-    Transport,
+    Admin, Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Transport,
     dispatch::Policy,
     inbox::RegisteredGroup,
+    observe::{Health, Stats},
     relay::RegisteredRelay,
     router::Router,
-    store::{Schema, Store},
+    store::{Retention, Schema, Store},
     transport::Nature,
 };
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Omnibox, run::Run, unit::Crew};
-use crate::{Result, Stats, draft::limits::MAX_DELAY, store::transact};
+use crate::{Result, draft::limits::MAX_DELAY, observe::Stats, store::transact};
 
 const POLL: Duration = Duration::from_millis(10);
 

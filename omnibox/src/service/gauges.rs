@@ -7,10 +7,11 @@ use metrics::Gauge;
 
 use super::{run::Run, unit::Unit};
 use crate::{
-    Admin, Queue, Status,
-    admin::STALL,
+    Admin,
+    admin::{STALL, Status},
     observe::{Labels, Metric},
     outcome::describe,
+    store::Queue,
 };
 
 /// How often the broker is asked, on a connection of its own, in leases.

@@ -20,9 +20,9 @@ use uuid::Uuid;
 
 use self::{run::Run, unit::Unit};
 use crate::{
-    Admin, Database, Health, Outbox, Result, Stats, Transport,
+    Admin, Database, Outbox, Result, Transport,
     dispatch::Context,
-    observe::spans::OWN_SYSTEM,
+    observe::{Health, Stats, spans::OWN_SYSTEM},
     store::{Process, Store},
 };
 

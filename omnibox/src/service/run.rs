@@ -10,9 +10,9 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::unit::{Manned, Unit};
 use crate::{
-    Error, Health, Result,
+    Error, Result,
     dispatch::Context,
-    observe::{Labels, Phase},
+    observe::{Health, Labels, Phase},
     outcome::describe,
     store::{QueueRow, transact},
 };

@@ -3,7 +3,12 @@
 use std::{fs, time::Duration};
 
 use super::{Settings, Variables, set};
-use crate::{Error, Format, Kafka, OAuthToken, Result, Sasl, Tls, schema::names};
+use crate::{
+    Error, Kafka, Result,
+    message::Format,
+    schema::names,
+    transport::kafka::{OAuthToken, Sasl, Tls},
+};
 
 const PROPERTY: &str = "KAFKA_SET_";
 /// What a token from a file is taken to last, so that the file is read again that often.

@@ -38,6 +38,9 @@ impl Settings {
     }
 
     /// Like [`from_env`](Self::from_env), for these names and values.
+    ///
+    /// # Errors
+    /// Those of [`from_env`](Self::from_env).
     pub fn from_vars(
         all: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Result<Self> {

@@ -51,6 +51,7 @@ pub(super) use each_driver;
 
 macro_rules! any_driver {
     ($vis:vis $name:ident $(<$life:lifetime>)?: $postgres:ty, $sqlite:ty) => {
+        #[allow(missing_debug_implementations, reason = "users cannot name it")]
         $vis enum $name $(<$life>)? {
             #[cfg(feature = "postgres")]
             Postgres($postgres),

@@ -61,12 +61,12 @@ impl<DB: Database> Kit<DB> {
         handlers: Handlers<S, DB>,
         state: S,
     ) -> Self {
-        Self::of(Omnibox::builder(pool, Transport::local()).consume("test", handlers, state)).await
+        Self::from_builder(Omnibox::builder(pool, Transport::local()).consume("test", handlers, state)).await
     }
 
     /// Runs the groups of a whole service, with their settings and steps. It creates omnibox's tables. The
     /// service's relays do not run, and its transports are not used.
-    pub async fn of(service: Builder<DB>) -> Self {
+    pub async fn from_builder(service: Builder<DB>) -> Self {
         let (service, faults) = (or_fail(service.migrate().build().await), Arc::<Faults>::default());
         let mut members = Vec::new();
         for dispatcher in service.dispatchers() {

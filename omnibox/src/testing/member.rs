@@ -16,10 +16,10 @@ use super::{
     watch::{Faults, Sighting, Watch, same_place},
 };
 use crate::{
-    MessageState, Omnibox, Result, StoredMessage,
+    Omnibox, Result,
     dispatch::{Arrival, Dispatcher, Receipt},
     message::{Lane, Message, Registration},
-    store::{StreamId, transact},
+    store::{MessageState, StoredMessage, StreamId, transact},
 };
 
 pub(super) struct Member {
@@ -128,7 +128,7 @@ impl Member {
     async fn stored(&self) -> Result<Vec<StoredMessage>> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
         transact!(context.store, Read, |tx| {
-            let (all, mut queues) = (crate::Messages::all(), tx.queues().await?);
+            let (all, mut queues) = (crate::store::Messages::all(), tx.queues().await?);
             queues.retain(|row| row.id.is(*queue));
             let ids = tx.first_of(&all, &queues, usize::MAX).await?;
             tx.load(&ids).await?

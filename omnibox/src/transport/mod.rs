@@ -3,7 +3,7 @@
 mod assignment;
 mod guarded;
 #[cfg(feature = "kafka")]
-mod kafka;
+pub mod kafka;
 mod local;
 mod publisher;
 mod source;
@@ -11,10 +11,7 @@ mod source;
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 pub(crate) use assignment::{Assignment, InUse};
-pub use async_trait::async_trait;
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
-#[cfg(feature = "kafka")]
-pub use kafka::*;
 pub(crate) use local::Loopback;
 use parking_lot::Mutex;
 pub use publisher::Publisher;
@@ -22,8 +19,9 @@ pub use source::{Records, Source};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::{
-    Error, HandlerError, HandlerResult, Health, Result,
+    Error, HandlerError, HandlerResult, Result,
     message::{Origin, Record},
+    observe::Health,
 };
 
 /// What carries records: a `Kafka`, the log itself, or a [`Publisher`] or [`Source`] of your own.

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    Event, Failure as _, HandlerError, HandlerPolicy, HandlerResult, MessageState::*, State, event_handler,
+    Event, Failure as _, HandlerError, HandlerPolicy, HandlerResult, State, admin::MessageState::*,
+    event_handler,
 };
 use sqlx::Transaction;
 

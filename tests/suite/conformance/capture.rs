@@ -1,6 +1,9 @@
 //! A table's changes as events.
 
-use omnibox::{Capture, Error, Handlers, On, Operation};
+use omnibox::{
+    Error, Handlers, On,
+    admin::{Capture, Operation},
+};
 use serde_json::{Value, json};
 
 use super::{Db, World};

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use omnibox::{Error, Events, Failure as _, Omnibox, Queue, Relay, Replay, Transport};
+use omnibox::{
+    Error, Failure as _, Omnibox, Relay, Transport,
+    admin::{Events, Queue, Replay},
+};
 
 use super::World;
 use crate::support::{Gate, PATIENCE, Running, Step, eventually, step};
@@ -180,7 +183,7 @@ async fn operators_and_pruning_race_with_live_work() {
                 5 => _ = admin.why("steps", random.u8(..7).to_string()).await.unwrap(),
                 6 => _ = admin.erase("steps", "another").await.unwrap(),
                 7 => _ = admin.status().await.unwrap(),
-                _ => _ = admin.retry(omnibox::Messages::all()).await.unwrap(),
+                _ => _ = admin.retry(omnibox::admin::Messages::all()).await.unwrap(),
             }
         }
     };

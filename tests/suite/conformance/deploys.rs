@@ -1,6 +1,9 @@
 //! Old and new binaries in one group.
 
-use omnibox::{Draft, Handlers, MessageState::*, Obstacle, On};
+use omnibox::{
+    Draft, Handlers, On,
+    admin::{MessageState::*, Obstacle},
+};
 
 use super::{Db, World};
 use crate::support::{Step, Stride, eventually, keyed, step};

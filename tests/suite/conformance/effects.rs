@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use omnibox::{Draft, Event, Group, HandlerResult, Handlers, MessageState, On, Outbox, State, event_handler};
+use omnibox::{
+    Draft, Event, Group, HandlerResult, Handlers, On, Outbox, State, admin::MessageState, event_handler,
+};
 use sqlx::Transaction;
 use uuid::Uuid;
 

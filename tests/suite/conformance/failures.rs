@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Failure as _, Handlers, MessageState::*, On};
+use omnibox::{Failure as _, Handlers, On, admin::MessageState::*};
 
 use super::World;
 use crate::support::{Broker, Fault, Running, Step, eventually, keyed, step};

@@ -1,6 +1,6 @@
 //! Every format, on one topic, under default settings.
 
-use omnibox::{HandlerError, MessageState::Dead};
+use omnibox::{HandlerError, admin::MessageState::Dead};
 
 use super::World;
 use crate::support::{Raw, eventually};

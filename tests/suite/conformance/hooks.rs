@@ -1,6 +1,9 @@
 //! A group's own way to read another producer's records.
 
-use omnibox::{Group, HandlerError, HandlerResult, Incoming, MessageState::*, Obstacle};
+use omnibox::{
+    Group, HandlerError, HandlerResult, Incoming,
+    admin::{MessageState::*, Obstacle},
+};
 
 use super::World;
 use crate::support::{Broker, Raw, Running, eventually, keyed, step};

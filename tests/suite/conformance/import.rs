@@ -1,6 +1,9 @@
 //! Taking over from omni-box. `tests/interop` does it with the real package.
 
-use omnibox::{Error, HandlerError, Handlers, Imported, OmniBoxInbox, On};
+use omnibox::{
+    Error, HandlerError, Handlers, On,
+    admin::{Imported, OmniBoxInbox},
+};
 
 use super::World;
 use crate::support::{Broker, Raw, Step, eventually, keyed, step};

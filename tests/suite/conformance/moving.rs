@@ -1,7 +1,7 @@
 //! What a team that comes from another outbox library expects, and no other test shows.
 
 use chrono::{TimeDelta, Utc};
-use omnibox::{Draft, HandlerResult, Outbox, Publisher, Record, Relay, Transport, async_trait};
+use omnibox::{Draft, HandlerResult, Outbox, Record, Relay, Transport, async_trait, transport::Publisher};
 
 use super::World;
 use crate::support::{MemoryQueue, Running, eventually, step};

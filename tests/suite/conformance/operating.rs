@@ -1,7 +1,8 @@
 //! Finding stored messages, and clearing them.
 
 use omnibox::{
-    Draft, Error, Events, Failure as _, HandlerError, MessageState::*, Messages, Queue, Wait, Whereabouts,
+    Draft, Error, Failure as _, HandlerError,
+    admin::{Events, MessageState::*, Messages, Queue, Wait, Whereabouts},
 };
 
 use super::World;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Draft, Handlers, MessageState, On, Outbox};
+use omnibox::{Draft, Handlers, On, Outbox, admin::MessageState};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::World;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Failure as _, Group, HandlerError, HandlerPolicy, Handlers, MessageState::*, On};
+use omnibox::{Failure as _, Group, HandlerError, HandlerPolicy, Handlers, On, admin::MessageState::*};
 
 use super::{Db, World};
 use crate::support::{Fault, Gate, Running, Step, eventually, keyed, quick_retry, step};
@@ -126,7 +126,7 @@ async fn events_are_filtered_and_routed_on_their_source() {
     let world = World::new().await;
     let from = |source: &str| step(source, 1).raw().header("source", source);
     world.broker.produce("steps", [from("shop"), from("app"), from("spam"), step("none", 1).raw()]).await;
-    let handlers = applying(world.handlers(|_| Ok(())), On::event("steps").from_source("shop"), "own ");
+    let handlers = applying(world.handlers(|_| Ok(())), On::event("steps").source("shop"), "own ");
     let group = world.settings().only_sources(["shop", "app"]);
     let service = Running::start(world.builder().consume(group, handlers, ())).await;
     eventually!((service.stats.handled(), service.stats.skipped()) == (2, 2));
@@ -136,7 +136,7 @@ async fn events_are_filtered_and_routed_on_their_source() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_source_that_only_another_binary_handles_waits_for_it() {
     let world = World::new().await;
-    let only = |source| applying(Handlers::new(), On::event("steps").from_source(source), "");
+    let only = |source| applying(Handlers::new(), On::event("steps").source(source), "");
     drop(world.builder().consume(world.settings(), only("app"), ()).build().await.unwrap());
     let from = |source: &str| step(source, 1).raw().header("source", source);
     world.broker.produce("steps", [from("shop"), from("app"), from("nobody")]).await;
@@ -171,7 +171,7 @@ async fn at_most_once_spends_nothing_while_a_step_keeps_the_handler_from_being_c
     world.produce([step("a", -1)]).await;
     let handlers =
         applying(Handlers::new(), On::event("steps").policy(HandlerPolicy::new().at_most_once()), "");
-    let group = world.settings().step(omnibox::CircuitBreaker::new(1, Duration::from_hours(1)));
+    let group = world.settings().step(omnibox::pipeline::CircuitBreaker::new(1, Duration::from_hours(1)));
     let service = Running::start(world.builder().consume(group, handlers.clone(), ())).await;
     eventually!(service.stats.failures() == 1 && world.states().await == [Dead]);
     world.produce([step("b", 1)]).await;

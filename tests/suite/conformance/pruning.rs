@@ -18,7 +18,7 @@ async fn the_log_is_pruned_only_below_every_relay() {
     eventually!(world.number("max(position) FROM omnibox.relays").await == 2500);
     assert_eq!(world.admin.prune_log(Duration::ZERO).await.unwrap(), 0, "one relay has passed nothing");
 
-    world.admin.retire(&omnibox::Queue::relay("idle")).await.unwrap();
+    world.admin.retire(&omnibox::admin::Queue::relay("idle")).await.unwrap();
     assert_eq!(world.admin.prune_log(Duration::from_hours(1)).await.unwrap(), 0, "nothing is old");
     assert_eq!(world.admin.prune_log(Duration::ZERO).await.unwrap(), 2499);
     assert_eq!(world.number("position FROM omnibox.log").await, 2500, "the cursor's row stays");

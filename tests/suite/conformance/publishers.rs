@@ -9,7 +9,8 @@ use std::{
 };
 
 use omnibox::{
-    Draft, Failure as _, HandlerResult, MessageState, Publisher, Record, Relay, Transport, async_trait,
+    Draft, Failure as _, HandlerResult, Record, Relay, Transport, admin::MessageState, async_trait,
+    transport::Publisher,
 };
 
 use super::World;

@@ -1,8 +1,8 @@
 //! Rebuilding a projection.
 
 use omnibox::{
-    Draft, Error, Event, Failure as _, Handlers, MessageState::*, Omnibox, On, Outbox, Queue, Rewind,
-    Transport,
+    Draft, Error, Event, Failure as _, Handlers, Omnibox, On, Outbox, Transport,
+    admin::{MessageState::*, Queue, Rewind},
 };
 
 use super::{Db, World};

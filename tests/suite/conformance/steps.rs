@@ -6,8 +6,10 @@ use std::{
 };
 
 use omnibox::{
-    CircuitBreaker, DeadLetters, Draft, Failure as _, HandlerResult, MessageState::*, Next, Outcome, Relay,
-    Work, async_trait,
+    Draft, Failure as _, HandlerResult, Outcome, Relay,
+    admin::MessageState::*,
+    async_trait,
+    pipeline::{CircuitBreaker, DeadLetters, Next, Work},
 };
 use rdkafka::types::RDKafkaRespErr::{
     RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
@@ -22,7 +24,7 @@ type Log = Arc<Mutex<Vec<String>>>;
 struct Lenient(&'static str, Log);
 
 #[async_trait]
-impl omnibox::Step for Lenient {
+impl omnibox::pipeline::Step for Lenient {
     async fn around(&self, work: &Work<'_>, next: Next<'_>) -> HandlerResult {
         let key = str::from_utf8(work.records()[0].key().unwrap())?;
         if key == "dropped" {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use omnibox::{MessageState::*, On};
+use omnibox::{On, admin::MessageState::*};
 use serde_json::Value;
 
 use super::World;

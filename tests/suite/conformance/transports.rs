@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Builder, Draft, Failure as _, Handlers, MessageState, Omnibox, Relay, Transport};
+use omnibox::{Builder, Draft, Failure as _, Handlers, Omnibox, Relay, Transport, admin::MessageState};
 
 use super::{Db, World};
 use crate::support::{Fault, Gate, MemoryQueue, Running, eventually, keyed, step};
@@ -101,7 +101,7 @@ on_every_transport!(
 #[tokio::test(flavor = "multi_thread")]
 async fn a_source_hears_only_of_records_that_are_handled_or_stored() {
     let (world, queue, gate) = (World::new().await, MemoryQueue::default(), Gate::default());
-    let record = |topic| omnibox::Record::new(topic, r#"{"key":"a","n":1}"#).with_type("step", 1);
+    let record = |topic| omnibox::Record::new(topic, r#"{"key":"a","n":1}"#).with_event_type("step", 1);
     for record in [record("steps").with_id("1"), record("elsewhere"), record("no\0topic"), record("steps")] {
         queue.push(record);
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use omnibox::{Draft, Failure as _, Group, Handlers, Omnibox, On, Queue, Relay, Retention, Transport};
+use omnibox::{
+    Draft, Failure as _, Group, Handlers, Omnibox, On, Relay, Transport,
+    admin::{Queue, Retention},
+};
 
 use super::World;
 use crate::support::{MemoryQueue, Running, Step, eventually, step};
@@ -89,8 +92,9 @@ async fn a_sources_marks_go_only_at_an_age_that_is_set_and_a_cycle_prunes_too() 
         let builder =
             builder.cycle_patience(Duration::from_millis(300)).consume(group, world.handlers(|_| Ok(())), ());
         let mut service = builder.build().await.unwrap();
-        queue
-            .push(omnibox::Record::new("steps", r#"{"key": "a", "n": 1}"#).with_id("1").with_type("step", 1));
+        queue.push(
+            omnibox::Record::new("steps", r#"{"key": "a", "n": 1}"#).with_id("1").with_event_type("step", 1),
+        );
         eventually!(service.run_once().await.is_ok() && world.count("omnibox.marks").await == 1);
         world
             .execute(format!(

@@ -8,7 +8,10 @@ use std::{
     num::NonZeroI32,
 };
 
-use omnibox::{EventSchema, SchemaError, Schemas};
+use omnibox::{
+    EventSchema,
+    schema::{SchemaError, Schemas},
+};
 use serde_json::{Value, json};
 use uuid::Uuid;
 

@@ -2,7 +2,7 @@
 
 use std::{env, fs, process::Command};
 
-use omnibox::{SchemaError, Schemas};
+use omnibox::schema::{SchemaError, Schemas};
 
 use super::{
     event,

@@ -2,7 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use omnibox::{EventSchema, SchemaError, Schemas};
+use omnibox::{
+    EventSchema,
+    schema::{SchemaError, Schemas},
+};
 use tempfile::TempDir;
 
 pub(super) struct Release(pub TempDir);

@@ -2,7 +2,7 @@
 
 use std::{fs, net::SocketAddr};
 
-use omnibox::SchemaError;
+use omnibox::schema::SchemaError;
 
 use super::{
     event,

@@ -1,6 +1,6 @@
 //! A broker that is down, or refuses what it is sent.
 
-use omnibox::{Draft, MessageState::Dead};
+use omnibox::{Draft, admin::MessageState::Dead};
 use rdkafka::types::{
     RDKafkaApiKey::Produce,
     RDKafkaRespErr::{self, *},

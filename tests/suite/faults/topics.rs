@@ -1,6 +1,6 @@
 //! A topic that takes nothing, while another must flow.
 
-use omnibox::{Draft, MessageState::Waiting};
+use omnibox::{Draft, admin::MessageState::Waiting};
 use rdkafka::types::RDKafkaRespErr::{self, *};
 
 use super::{World, service::Service, steps};

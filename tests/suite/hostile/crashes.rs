@@ -2,11 +2,13 @@
 
 use std::{env, time::Duration};
 
-use omnibox::{Handlers, MessageState::*, Omnibox, On, Transport};
+use omnibox::{Handlers, Omnibox, On, Transport, admin::MessageState::*};
 use sqlx::{Sqlite, pool::PoolOptions};
 
-use crate::programs::process::Process;
-use crate::support::{Running, Step, TestDriver as _, World, eventually, step};
+use crate::{
+    programs::process::Process,
+    support::{Running, Step, TestDriver as _, World, eventually, step},
+};
 
 const DATABASE: &str = "OMNIBOX_TEST_ABORTING_DATABASE";
 const GROUP: &str = "OMNIBOX_TEST_ABORTING_GROUP";

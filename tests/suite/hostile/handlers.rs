@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use omnibox::{Event, HandlerResult, Handlers, MessageState::*, On};
+use omnibox::{Event, HandlerResult, Handlers, On, admin::MessageState::*};
 use sqlx::{Acquire as _, Database as _, Transaction};
 
 use super::{Db, World};

@@ -8,9 +8,8 @@ use std::{
 
 use fastrand::Rng;
 use omnibox::{
-    HandlerError, HandlerPolicy, HandlerResult, Handlers,
-    MessageState::{self, *},
-    On,
+    HandlerError, HandlerPolicy, HandlerResult, Handlers, On,
+    admin::MessageState::{self, *},
     testing::Kit,
 };
 use sqlx::Transaction;
@@ -240,7 +239,7 @@ async fn the_store_follows_the_model_through_any_history() {
         }
         let (mut random, model, mut history) = (Rng::with_seed(seed), Shared::default(), Vec::new());
         let group = world.settings().retry(omnibox::Retry::attempts(ATTEMPTS));
-        let mut kit = Kit::of(world.builder().consume(group, handlers(), model.clone())).await;
+        let mut kit = Kit::from_builder(world.builder().consume(group, handlers(), model.clone())).await;
         for _ in 0..ACTIONS {
             history.push(act(&mut random, &model, &world, &mut kit).await);
             kit.run_until_idle().await;

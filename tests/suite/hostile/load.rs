@@ -9,7 +9,10 @@ use std::{
 };
 
 use futures_util::StreamExt as _;
-use omnibox::{Failure as _, HandlerResult, Handlers, On, Record, Records, Source, async_trait};
+use omnibox::{
+    Failure as _, HandlerResult, Handlers, On, Record, async_trait,
+    transport::{Records, Source},
+};
 
 use super::{Db, World};
 use crate::{

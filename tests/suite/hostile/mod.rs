@@ -33,7 +33,7 @@ suite!(sqlite, sqlx::Sqlite);
 /// The same step has the same id.
 fn record(step: &Step, event_type: &str) -> Record {
     let record = Record::new("steps", serde_json::to_vec(step).unwrap()).with_key(&*step.key);
-    record.with_id(&format!("{}-{}", step.key, step.n)).with_type(event_type, 1)
+    record.with_id(&format!("{}-{}", step.key, step.n)).with_event_type(event_type, 1)
 }
 
 impl<DB: TestDriver> World<DB> {
@@ -51,7 +51,7 @@ impl<DB: TestDriver> World<DB> {
 
     async fn consume_from(
         &self,
-        source: impl omnibox::Source,
+        source: impl omnibox::transport::Source,
         group: Group,
         handlers: Handlers<(), DB>,
     ) -> Running {

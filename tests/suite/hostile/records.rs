@@ -1,9 +1,8 @@
 //! Whatever a producer sends is handled, or stored with its reason, and the records after it flow.
 
 use omnibox::{
-    Draft, Handlers, Headers,
-    MessageState::{self, *},
-    On, Outbox, Record,
+    Draft, Handlers, Headers, On, Outbox, Record,
+    admin::MessageState::{self, *},
 };
 
 use super::{Db, World};

@@ -1,6 +1,6 @@
 //! A relay's stored events leave in bulk.
 
-use omnibox::{HandlerResult, Publisher, Record, Relay, async_trait};
+use omnibox::{HandlerResult, Record, Relay, async_trait, transport::Publisher};
 use sqlx::Postgres;
 
 use crate::support::{Fault, MemoryQueue, Running, Step, Verdict, World, eventually, step};

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use omnibox::{Error, Format, Group, Kafka, Omnibox, Retry, Sasl, Settings, Tls};
+use omnibox::{
+    Error, Group, Kafka, Omnibox, Retry, Settings,
+    transport::kafka::{Format, Sasl, Tls},
+};
 
 use super::World;
 

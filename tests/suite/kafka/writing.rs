@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use omnibox::{Format, Handlers, Omnibox, On};
+use omnibox::{Handlers, Omnibox, On, transport::kafka::Format};
 use serde_json::{Value, json, value::RawValue};
 
 use super::World;

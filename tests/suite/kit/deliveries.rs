@@ -35,7 +35,7 @@ async fn a_delivery_gives_the_outcome_the_status_and_the_error() {
 #[tokio::test]
 async fn raw_records_meet_the_real_router() {
     let mut shop = Shop::with([(Group::new("shop"), handlers().ignore("steps", "noise"))]).await;
-    let record = |event_type, version, json| Record::new("steps", json).with_type(event_type, version);
+    let record = |event_type, version, json| Record::new("steps", json).with_event_type(event_type, version);
     let all = [
         record("step", 1, r#"{"key": "a", "n": 1}"#),
         record("step", 1, r#"{"key": "a", "n": 2}"#),

@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    CircuitBreaker, DeadLetter, Group, HandlerPolicy, HandlerResult, Handlers, On, Outcome, Record,
-    async_trait, testing::Status::*,
+    Group, HandlerPolicy, HandlerResult, Handlers, On, Outcome, Record, async_trait,
+    pipeline::{CircuitBreaker, DeadLetter},
+    testing::Status::*,
 };
 
 use super::shop::{HOUR, Shop, handlers, statuses};
@@ -13,7 +14,7 @@ use crate::support::{Step, step};
 #[tokio::test]
 async fn a_duplicate_calls_no_handler_whatever_became_of_the_first() {
     let mut shop = Shop::new().await;
-    let without_id = Record::new("steps", r#"{"key": "a", "n": 3}"#).with_type("step", 1);
+    let without_id = Record::new("steps", r#"{"key": "a", "n": 3}"#).with_event_type("step", 1);
     let firsts = [
         shop.kit.deliver(&step("a", 1)).await,
         shop.kit.deliver(&step("failing", 2)).await,
@@ -80,7 +81,7 @@ async fn steps_see_an_outage_and_hear_of_the_dead() {
     struct Mourner(Arc<Mutex<Vec<String>>>);
 
     #[async_trait]
-    impl omnibox::Step for Mourner {
+    impl omnibox::pipeline::Step for Mourner {
         async fn dead(&self, letter: &DeadLetter<'_>) -> HandlerResult {
             self.0.lock().unwrap().push(letter.reason.into());
             Ok(())

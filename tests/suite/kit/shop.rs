@@ -69,7 +69,7 @@ impl Shop {
         for (group, handlers) in groups {
             service = service.consume(group, handlers, calls.clone());
         }
-        Self { kit: Kit::of(service).await, calls, _database: Box::new(database) }
+        Self { kit: Kit::from_builder(service).await, calls, _database: Box::new(database) }
     }
 
     pub(super) async fn publish(&self, event: impl IntoDraft) {

@@ -2,7 +2,7 @@
 
 use std::{env, process::Command, time::Duration};
 
-use omnibox::{Handlers, Kafka, MessageState::*, Omnibox, On};
+use omnibox::{Handlers, Kafka, Omnibox, On, admin::MessageState::*};
 use sqlx::PgPool;
 
 use super::World;

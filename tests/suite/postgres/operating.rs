@@ -1,6 +1,9 @@
 //! What an operator's tools must get right on PostgreSQL.
 
-use omnibox::{Admin, Events, Handlers, Omnibox, On, Queue, Rewind, Severity, Transport};
+use omnibox::{
+    Admin, Handlers, Omnibox, On, Transport,
+    admin::{Events, Queue, Rewind, Severity},
+};
 use sqlx::Postgres;
 
 use super::World;

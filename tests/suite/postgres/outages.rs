@@ -1,7 +1,7 @@
 //! Guarantee 5, for the database's own outages.
 
 use anyhow::Context as _;
-use omnibox::{Group, Handlers, MessageState::Dead, On};
+use omnibox::{Group, Handlers, On, admin::MessageState::Dead};
 use sqlx::{PgPool, Postgres, pool::PoolOptions};
 
 use super::World;

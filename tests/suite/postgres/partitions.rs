@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Outbox, Retention};
+use omnibox::{Outbox, admin::Retention};
 use sqlx::{PgPool, Postgres, pool::PoolOptions};
 
 use super::World;
@@ -98,7 +98,10 @@ async fn a_partition_stays_while_it_is_young_or_a_relay_needs_it() {
     relay.stop().await;
     world
         .admin
-        .replay("default", omnibox::Replay::new(omnibox::Events::all().positions(1..=1)).of_any_age())
+        .replay(
+            "default",
+            omnibox::admin::Replay::new(omnibox::admin::Events::all().positions(1..=1)).of_any_age(),
+        )
         .await
         .unwrap();
     assert!(!world.tend().await, "a gap is in it");

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use omnibox::{Admin, MessageState, Queue, StoredMessage};
+use omnibox::{
+    Admin,
+    admin::{MessageState, Queue, StoredMessage},
+};
 use rdkafka::{ClientConfig, consumer::BaseConsumer, consumer::Consumer as _};
 use rustix::process::Signal;
 use serde_json::{Value, json};

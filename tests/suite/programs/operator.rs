@@ -1,6 +1,6 @@
 //! The subcommands that look into the tables and change them.
 
-use omnibox::{Draft, Failure as _, MessageState::*};
+use omnibox::{Draft, Failure as _, admin::MessageState::*};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::{Postgres, Sqlite};
@@ -129,7 +129,7 @@ async fn no_key_error_or_payload_drives_the_terminal() {
     world.broker.produce("steps", [raw, binary, step("c", 1).raw()]).await;
     let _service = world.consume(world.handlers(|_| Err(format!("{HOSTILE}\nforged")).permanent())).await;
     eventually!(world.stored().await.len() == 3);
-    world.admin.acting_as(HOSTILE).pause(&omnibox::Queue::group("group")).await.unwrap();
+    world.admin.acting_as(HOSTILE).pause(&omnibox::admin::Queue::group("group")).await.unwrap();
     let mut follow = Process::start(&mut omnibox(&world.database.url, "follow --payload --count 1"));
     follow.logs("following the log").await;
     world.publish([Draft::json("steps", "step", HOSTILE).unwrap().key(HOSTILE)]).await;

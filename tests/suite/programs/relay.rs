@@ -1,6 +1,6 @@
 //! `omnibox relay`
 
-use omnibox::{Admin, Outbox, Queue};
+use omnibox::{Admin, Outbox, admin::Queue};
 use rustix::process::Signal;
 use sqlx::{Postgres, Sqlite};
 use uuid::Uuid;

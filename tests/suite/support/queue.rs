@@ -6,7 +6,10 @@ use std::{
 };
 
 use futures_util::StreamExt as _;
-use omnibox::{HandlerResult, Publisher, Record, Records, Source, async_trait};
+use omnibox::{
+    HandlerResult, Record, async_trait,
+    transport::{Publisher, Records, Source},
+};
 use tokio::sync::watch;
 
 /// For one group.

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use omnibox::{
-    Admin, Builder, Event, Group, HandlerResult, Handlers, IntoDraft, MessageState, Omnibox, On, Outbox,
-    Queue, Retry, Stats, StoredMessage,
+    Admin, Builder, Event, Group, HandlerResult, Handlers, IntoDraft, Omnibox, On, Outbox, Retry,
+    admin::{MessageState, Queue, StoredMessage},
+    observe::Stats,
 };
 use sqlx::Pool;
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -160,7 +161,7 @@ impl<DB: TestDriver> World<DB> {
 /// A service in the background. Dropping it is a crash.
 pub(crate) struct Running {
     pub stats: Stats,
-    pub health: omnibox::Health,
+    pub health: omnibox::observe::Health,
     stop: Option<oneshot::Sender<oneshot::Sender<()>>>,
     task: JoinHandle<omnibox::Result<()>>,
 }

@@ -3,7 +3,8 @@
 use crate::schema::names;
 
 /// A change to a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Operation {
     /// Publishes `….created`, with the new row.
     Insert,

@@ -14,7 +14,7 @@ use crate::{
 /// Which of the log's events an operation is about: those that meet every condition.
 ///
 /// ```
-/// let orders = omnibox::Events::all().topic("orders").positions(1200..=1800);
+/// let orders = omnibox::admin::Events::all().topic("orders").positions(1200..=1800);
 /// ```
 #[derive(Clone)]
 #[must_use]

@@ -3,12 +3,12 @@
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    Capture, Error, Operation, Result,
+    Error, Result,
     draft::{
         limits::{MAX_KEY, MAX_PAYLOAD},
         sql::identifier,
     },
-    store::{Tx, database::Dialect},
+    store::{Capture, Operation, Tx, database::Dialect},
 };
 
 /// A capture, and what the database says of its table. The SQL is no template: users' names stay as they are.

@@ -12,7 +12,7 @@ use crate::{
 /// Which stored messages an operation is about: those that meet every condition. A message's number is one too.
 ///
 /// ```
-/// # use omnibox::{MessageState, Messages, Queue};
+/// # use omnibox::admin::{MessageState, Messages, Queue};
 /// let refused = Messages::of(Queue::group("billing")).state(MessageState::Dead).error_contains("card declined");
 /// ```
 #[derive(Clone, Default)]
@@ -47,7 +47,7 @@ impl Messages {
         Self { queue: Some(queue), ..Self::default() }
     }
 
-    /// Those with these [numbers](crate::StoredMessage::id).
+    /// Those with these [numbers](crate::store::StoredMessage::id).
     pub fn ids(self, ids: impl IntoIterator<Item = i64>) -> Self {
         let mut ids = Vec::from_iter(ids);
         ids.sort_unstable();

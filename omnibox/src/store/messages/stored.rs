@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Why a message is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MessageState {
     /// It will run by itself: after a backoff, after those before it, or on a binary that knows it.

@@ -23,7 +23,7 @@ impl QueueId {
 ///
 /// ```
 /// # use std::time::Duration;
-/// let mut retention = omnibox::Retention::default();
+/// let mut retention = omnibox::admin::Retention::default();
 /// retention.events = Duration::from_hours(30 * 24);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -17,6 +17,7 @@ pub use settings::Kafka;
 
 use self::producer::{Alone, Pipelined};
 use super::{Broker, Extent, Membership, Reports, Sink, Subscription, Transport};
+pub use crate::message::Format;
 use crate::{Error, HandlerResult, Result, message::Record};
 
 struct Connected {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use rdkafka::ClientConfig;
 
 use super::{client_error, security::Tokens};
-use crate::{Error, Format, schema::names};
+use crate::{Error, message::Format, schema::names};
 
 type Properties = [(&'static str, &'static str)];
 
