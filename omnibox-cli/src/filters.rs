@@ -104,14 +104,6 @@ pub(crate) struct MessageFilter {
     until: Option<DateTime<Utc>>,
 }
 
-/// Calls a setter if there is a value for it.
-fn set<T, V>(target: T, value: Option<V>, setter: impl FnOnce(T, V) -> T) -> T {
-    match value {
-        Some(value) => setter(target, value),
-        None => target,
-    }
-}
-
 impl MessageFilter {
     pub(crate) fn messages(self) -> Result<Messages, Failure> {
         let queue = self.group.map(Queue::Group).or(self.relay.map(Queue::Relay));
@@ -125,11 +117,13 @@ impl MessageFilter {
         }
         which = match (self.topic, self.key) {
             (Some(topic), Some(key)) => which.key(topic, key_bytes(&key, self.hex)?),
-            (topic, _) => set(which, topic, Messages::topic),
+            (topic, _) => topic.into_iter().fold(which, Messages::topic),
         };
-        which = set(set(which, self.event_type, Messages::event_type), self.event_id, Messages::message_id);
-        which = set(which, self.error, Messages::error_contains);
-        Ok(set(set(which, self.since, Messages::since), self.until, Messages::until))
+        which = self.event_type.into_iter().fold(which, Messages::event_type);
+        which = self.event_id.into_iter().fold(which, Messages::message_id);
+        which = self.error.into_iter().fold(which, Messages::error_contains);
+        which = self.since.into_iter().fold(which, Messages::since);
+        Ok(self.until.into_iter().fold(which, Messages::until))
     }
 }
 
@@ -152,9 +146,9 @@ impl EventFilter {
     pub(crate) fn events(self) -> Events {
         let which = match (self.topic, self.key) {
             (Some(topic), Some(key)) => Events::all().key(topic, key),
-            (topic, _) => set(Events::all(), topic, Events::topic),
+            (topic, _) => topic.into_iter().fold(Events::all(), Events::topic),
         };
-        set(which, self.event_type, Events::event_type)
+        self.event_type.into_iter().fold(which, Events::event_type)
     }
 }
 
@@ -184,7 +178,9 @@ pub(crate) struct LogFilter {
 impl LogFilter {
     pub(crate) fn events(self) -> Events {
         let which = self.kind.events().positions(self.from.unwrap_or(0)..=self.to.unwrap_or(i64::MAX));
-        set(set(set(which, self.event_id, Events::id), self.since, Events::since), self.until, Events::until)
+        let which = self.event_id.into_iter().fold(which, Events::id);
+        let which = self.since.into_iter().fold(which, Events::since);
+        self.until.into_iter().fold(which, Events::until)
     }
 }
 

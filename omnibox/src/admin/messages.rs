@@ -72,11 +72,7 @@ impl Admin {
         let (newest, mut total) = (self.newest_message().await?, 0);
         // A discard that began with the first would let later ones run, which are to go too, or would die and go unseen.
         let way = if let Change::Discard = change { Way::Down } else { Way::Up };
-        let step = if self.dry_run { COUNTING_STEP } else { STEP };
-        let mut expected = None;
-        if self.progress.is_some() && !self.dry_run {
-            expected = Some(Box::pin(self.dry_run().change(which, change, deed)).await?);
-        }
+        let (stage, step) = if self.dry_run { ("counting", COUNTING_STEP) } else { ("messages", STEP) };
         for (index, &strand) in strands.iter().enumerate() {
             let mut left = (which.after, newest);
             loop {
@@ -91,13 +87,8 @@ impl Admin {
                     self.change_these(which, change, strand.queue, &ids, deed).await?
                 };
                 left = if way == Way::Up { (last, left.1) } else { (left.0, last - 1) };
-                match expected {
-                    Some(expected) => self.report("messages", total as f64, expected as f64),
-                    None => {
-                        let behind = (index + 1) as f64 - (left.1 - left.0) as f64 / newest as f64;
-                        self.report("counting", behind, strands.len() as f64);
-                    }
-                }
+                let behind = (index + 1) as f64 - (left.1 - left.0) as f64 / newest as f64;
+                self.report(stage, behind, strands.len() as f64);
             }
         }
         if way == Way::Down && total > 0 && !self.dry_run {

@@ -40,7 +40,7 @@ use crate::{
 /// Long work is done in many transactions; if it is cut short, what was done stands, and calling it again does the rest.
 ///
 /// ```
-/// # use omnibox::{Admin, admin::{MessageState, Messages, Queue}};
+/// # use omnibox::admin::{Admin, MessageState, Messages, Queue};
 /// # async fn run(pool: sqlx::PgPool) -> omnibox::Result<()> {
 /// let admin = Admin::new(pool).acting_as("the billing console");
 /// let dead = Messages::of(Queue::group("billing")).state(MessageState::Dead);

@@ -64,7 +64,8 @@ impl Dispatcher {
         let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
         let records = std::iter::once(message).chain(others).map(|message| &message.record);
         let (mut entered, began, span) = (false, Instant::now(), self.span((message, others), name, attempt));
-        let _duty = self.context.health.duty(format!("handler `{name}`"), rules.timeout + self.context.lease);
+        let _duty =
+            self.context.health.duty(format!("handler `{name}`"), rules.timeout + self.context.process.lease);
         let handler: BoxFuture<'_, _> = match self.watcher.get().and_then(|watcher| watcher.obstacle()) {
             Some(error) => Box::pin(std::future::ready(Err(error))),
             None if rules.at_most_once => Box::pin(async {
@@ -154,8 +155,7 @@ impl Dispatcher {
     ) -> Result<Verdict> {
         let (entered, mut error) = (failed.entered, self.blame(failed).await?);
         self.watcher.get().inspect(|watcher| watcher.failed(message, &error));
-        let (topic, id, text) =
-            (&*message.record.topic, storable(&message.id), message.redact(&storable(&error.to_string())));
+        let (topic, id, text) = (&*message.record.topic, storable(&message.id), message.loggable(&error));
         match error.outcome() {
             outcome @ (Outcome::Skipped | Outcome::Stale) => {
                 tracing::debug!(topic, id, ?outcome, reason = text, "a message is passed over");

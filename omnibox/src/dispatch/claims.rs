@@ -88,8 +88,9 @@ impl Dispatcher {
 
     async fn claim(&self, needs: &str, limit: usize) -> Result<()> {
         let Self { context, queue, .. } = self;
-        let claimed =
-            transact!(context.store, Write, |tx| tx.claim(*queue, needs, limit, context.lease).await?)?;
+        let claimed = transact!(context.store, Write, |tx| tx
+            .claim(*queue, needs, limit, context.process.lease)
+            .await?)?;
         for (claim, run, lapsed) in claimed {
             let (mut lane, mut lanes) = (Held::new(needs.into(), run), self.lanes.lock());
             let Some(first) = lane.next(claim) else { continue };
@@ -106,11 +107,12 @@ impl Dispatcher {
     pub(super) async fn renew_claims(&self) -> Infallible {
         let Self { context, queue, .. } = self;
         loop {
-            tokio::time::sleep(context.lease / 3).await;
+            tokio::time::sleep(context.process.lease / 3).await;
             let claims = self.held_claims();
             if !claims.is_empty()
-                && let Err(error) =
-                    transact!(context.store, Write, |tx| tx.renew(*queue, &claims, context.lease).await?)
+                && let Err(error) = transact!(context.store, Write, |tx| tx
+                    .renew(*queue, &claims, context.process.lease)
+                    .await?)
             {
                 tracing::warn!(error = describe(&error), "could not renew the claims on waiting messages");
             }

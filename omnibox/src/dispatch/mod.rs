@@ -57,8 +57,6 @@ pub(crate) struct Context {
     pub store: Store,
     pub outbox: Outbox,
     pub stop: CancellationToken,
-    /// How long a lease or a claim outlives a process that has stopped renewing it.
-    pub lease: Duration,
     pub stats: Stats,
     pub health: Health,
     pub process: Process,

@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     Outcome, Result,
-    outcome::storable,
     pipeline::DeadLetter,
     retry::Patience,
     router::Resolution,
@@ -146,7 +145,7 @@ impl Dispatcher {
             Ok(()) => (self.grave(message), failures),
             Err(error) => {
                 tracing::warn!(
-                    error = message.redact(&storable(&error.to_string())),
+                    error = message.loggable(&error),
                     "a step did not take a dead message; will try again"
                 );
                 let fate = Fate::Dying(self.policy.retry.patient_delay(failures));

@@ -21,8 +21,8 @@ pub use event::{Event, Tombstone};
 /// `policy` is a constant [`HandlerPolicy`].
 ///
 /// Its arguments, in any order, are an [`Event`] (or, for batches, a `Vec` of them) and, as it chooses, `&mut Transaction<'_, _>` (or `&mut` the
-/// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`](crate::HandlerResult), or a `Result<(), E>` whose
-/// error converts to [`HandlerError`](crate::HandlerError).
+/// driver's connection), [`State`] and [`Outbox`]. It returns [`HandlerResult`](crate::HandlerResult),
+/// or a `Result<(), E>` whose error converts to [`HandlerError`](crate::HandlerError).
 ///
 /// ```
 /// use omnibox::{Event, HandlerResult, event_handler};

@@ -132,7 +132,7 @@ impl Inbox {
 
     async fn consume(&self) -> Result<()> {
         let Dispatcher { context, policy, .. } = &*self.dispatcher;
-        let handover = self.longest_timeout + context.lease;
+        let handover = self.longest_timeout + context.process.lease;
         let (questions, asks) = mpsc::channel(1);
         let membership = Membership {
             group: &policy.name,
@@ -214,10 +214,13 @@ impl Inbox {
         let look_up = || async {
             transact!(context.store, Write, |tx| {
                 self.rebuilding.fetch_or(tx.has_quiet_marks(*queue).await?, Relaxed);
-                if find(tx.streams(*queue).await?).is_none() {
-                    tx.add_stream(*queue, topic).await?;
+                match find(tx.streams(*queue).await?) {
+                    None => {
+                        tx.add_stream(*queue, topic).await?;
+                        find(tx.streams(*queue).await?)
+                    }
+                    known => known,
                 }
-                find(tx.streams(*queue).await?)
             })
         };
         Patience::until_done("add a topic", &assignment.revoked, look_up).await?

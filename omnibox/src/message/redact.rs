@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{Message, Origin, Record};
+use crate::{HandlerError, outcome::storable};
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
@@ -36,6 +37,11 @@ impl Record {
 }
 
 impl Message {
+    /// A failure on this message, as it may be logged.
+    pub(crate) fn loggable(&self, error: &HandlerError) -> String {
+        self.redact(&storable(&error.to_string()))
+    }
+
     /// The text with `*` for each word that the key or a value of the payload has too. Errors quote what they
     /// refuse, and a handler's `?` passes that on.
     pub(crate) fn redact(&self, text: &str) -> String {

@@ -51,8 +51,11 @@ impl Outbox {
         tx: &'a mut Transaction<'_, DB>,
         event: impl IntoDraft,
     ) -> BoxFuture<'a, Result<Published>> {
-        let (writer, draft) = (Writer::new::<DB>(tx, &self.schema), prepare(event));
-        Box::pin(async move { Ok(append(writer, vec![draft?]).await?[0]) })
+        let (writer, prepared) = (Writer::new::<DB>(tx, &self.schema), prepare(event));
+        Box::pin(async move {
+            let (draft, _span) = prepared?;
+            Ok(append(writer, &[draft]).await?[0])
+        })
     }
 
     /// Publishes events in order, and says what became of each.
@@ -65,8 +68,11 @@ impl Outbox {
         events: impl IntoIterator<Item: IntoDraft>,
     ) -> BoxFuture<'a, Result<Vec<Published>>> {
         let writer = Writer::new::<DB>(tx, &self.schema);
-        let drafts: Result<Vec<_>> = events.into_iter().map(prepare).collect();
-        Box::pin(async move { append(writer, drafts?).await })
+        let prepared: Result<(Vec<_>, Vec<_>)> = events.into_iter().map(prepare).collect();
+        Box::pin(async move {
+            let (drafts, _spans) = prepared?;
+            append(writer, &drafts).await
+        })
     }
 
     /// Publishes one event in a transaction of its own, for an event that reports no change to the database.
@@ -79,10 +85,10 @@ impl Outbox {
         pool: &Pool<DB>,
         event: impl IntoDraft,
     ) -> BoxFuture<'static, Result<Published>> {
-        let (store, draft) = (Store::new(pool.clone(), self.schema.clone()), prepare(event));
+        let (store, prepared) = (Store::new(pool.clone(), self.schema.clone()), prepare(event));
         Box::pin(async move {
-            let drafts = vec![draft?];
-            transact!(store, Write, |tx| append(tx.writer(), drafts).await?[0])
+            let (draft, _span) = prepared?;
+            transact!(store, Write, |tx| append(tx.writer(), &[draft]).await?[0])
         })
     }
 
@@ -107,13 +113,19 @@ fn prepare(event: impl IntoDraft) -> Result<(Draft, Span)> {
     Ok((draft, span))
 }
 
-async fn append(mut writer: Writer<'_>, prepared: Vec<(Draft, Span)>) -> Result<Vec<Published>> {
-    let dropped =
-        |(draft, _): &(Draft, _)| draft.quiet.then_some(Published { id: draft.id, repeated: false });
-    let dropped: Vec<_> = prepared.iter().map(dropped).collect();
-    let (drafts, _spans): (Vec<_>, Vec<_>) = prepared.into_iter().filter(|(draft, _)| !draft.quiet).unzip();
-    let mut written = writer.append(&drafts).await?.into_iter();
-    let published = dropped.into_iter().filter_map(|dropped| dropped.or_else(|| written.next())).collect();
+/// Writes all but the quiet ones, which only seem to be published.
+async fn append(mut writer: Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
+    if !drafts.iter().any(|draft| draft.quiet) {
+        return write(&mut writer, drafts).await;
+    }
+    let loud: Vec<_> = drafts.iter().filter(|draft| !draft.quiet).cloned().collect();
+    let mut written = write(&mut writer, &loud).await?.into_iter();
+    let dropped = |draft: &Draft| draft.quiet.then_some(Published { id: draft.id, repeated: false });
+    Ok(drafts.iter().filter_map(|draft| dropped(draft).or_else(|| written.next())).collect())
+}
+
+async fn write(writer: &mut Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
+    let published = writer.append(drafts).await?;
     PUBLISHED.notify_waiters();
     if drafts.iter().any(Draft::is_delayed) {
         promote::DELAYED.notify_waiters();

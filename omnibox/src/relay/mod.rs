@@ -82,7 +82,7 @@ impl Replica {
     async fn stand_by(&self) -> Result<()> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
         let (mut lease, mut patience) =
-            (Lease::new(*queue, context.process.id, context.lease), Patience::new());
+            (Lease::new(*queue, context.process.id, context.process.lease), Patience::new());
         while !context.stop.is_cancelled() {
             match context.store.latch(leader::lead(self, &mut lease).await).await {
                 Ok(Ended::Stopped) => {
@@ -95,7 +95,7 @@ impl Replica {
                 }
                 Ok(Ended::NotLeader) => {
                     patience = Patience::new();
-                    context.stop.run_until_cancelled(tokio::time::sleep(context.lease / 10)).await;
+                    context.stop.run_until_cancelled(tokio::time::sleep(context.process.lease / 10)).await;
                 }
                 Ok(Ended::Outdated) => {
                     tracing::warn!(

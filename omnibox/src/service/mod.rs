@@ -4,7 +4,6 @@ mod builder;
 mod chores;
 mod cycle;
 mod gauges;
-mod parts;
 mod run;
 mod signals;
 mod unit;
@@ -21,7 +20,7 @@ use uuid::Uuid;
 use self::{run::Run, unit::Unit};
 use crate::{
     Admin, Database, Outbox, Result, Transport,
-    dispatch::Context,
+    dispatch::{Context, Dispatcher},
     observe::{Health, Stats, spans::OWN_SYSTEM},
     store::{Process, Store},
 };
@@ -76,13 +75,23 @@ impl Omnibox {
         self.start().until(shutdown).await
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Each group's dispatcher, as after a start, but not running: the test kit runs them by hand.
+    pub(crate) fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
+        let run = self.start();
+        let crews = self.units.iter().map(|unit| unit.crew(&run, &unit.queues(), &run.shared.stop));
+        crews.filter_map(|crew| Some(crew.inbox?.dispatcher.clone())).collect()
+    }
+
     fn start(&self) -> Arc<Run> {
         let name = format!("{}:{}", whoami::hostname().unwrap_or_default(), std::process::id());
         let shared = Context {
             store: self.store.clone(),
             outbox: self.outbox.clone(),
             stop: CancellationToken::new(),
-            lease: self.lease,
             stats: self.stats.clone(),
             health: self.health.clone(),
             process: Process { id: Uuid::new_v4(), name, lease: self.lease },

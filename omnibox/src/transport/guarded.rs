@@ -69,32 +69,37 @@ impl Guarded {
                 let this = &self;
                 calls.push(async move { (Instant::now(), this.send_batch(&records).await, tries, records) });
             }
-            tokio::select! {
-                            Some(pending) = incoming.recv() => ready.push_back(pending),
-                            _ = probes.tick(), if !parked.is_empty() && ready.is_empty() => ready.extend(parked.pop_front()),
-                            Some((began, results, tries, records)) = calls.next() => {
-                                let any_sent = results.iter().any(Result::is_ok);
-                                for (result, (tried, record)) in results.into_iter().zip(tries.into_iter().zip(records)) {
-                                    let own_fault = any_sent || tried.failed_at.is_some_and(|at| proven > Some(at));
-                                    match result {
-                                        Err(error) if error.is_transient() && !own_fault => {
-                                            if parked.is_empty() {
-                                                let error = record.redact(&error.to_string());
-            tracing::warn!(error, "the publisher is out; events wait in the log");
-                                            }
-                                            parked.push_back((Tried { failed_at: Some(Instant::now()), ..tried }, record));
-                                        }
-                                        result => reports.push(tried.ticket, result),
-                                    }
-                                }
-                                if any_sent {
-                                    proven = proven.max(Some(began));
-                                    let disproved = parked.partition_point(|(tried, _)| tried.failed_at < proven);
-                                    ready.extend(parked.drain(..disproved));
-                                }
-                            }
-                            else => return,
+            let (began, results, tries, records) = tokio::select! {
+                Some(pending) = incoming.recv() => {
+                    ready.push_back(pending);
+                    continue;
+                }
+                _ = probes.tick(), if !parked.is_empty() && ready.is_empty() => {
+                    ready.extend(parked.pop_front());
+                    continue;
+                }
+                Some(call) = calls.next() => call,
+                else => return,
+            };
+            let any_sent = results.iter().any(Result::is_ok);
+            for (result, (tried, record)) in results.into_iter().zip(tries.into_iter().zip(records)) {
+                let own_fault = any_sent || tried.failed_at.is_some_and(|at| proven > Some(at));
+                match result {
+                    Err(error) if error.is_transient() && !own_fault => {
+                        if parked.is_empty() {
+                            let error = record.redact(&error.to_string());
+                            tracing::warn!(error, "the publisher is out; events wait in the log");
                         }
+                        parked.push_back((Tried { failed_at: Some(Instant::now()), ..tried }, record));
+                    }
+                    result => reports.push(tried.ticket, result),
+                }
+            }
+            if any_sent {
+                proven = proven.max(Some(began));
+                let disproved = parked.partition_point(|(tried, _)| tried.failed_at < proven);
+                ready.extend(parked.drain(..disproved));
+            }
         }
     }
 }

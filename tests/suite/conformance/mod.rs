@@ -1,44 +1,33 @@
 //! What must hold on every store: each file is compiled once for each.
 #![allow(clippy::duplicate_mod)]
 
-macro_rules! suite {
-    ($name:ident, $driver:ty) => {
-        #[path = "."]
-        mod $name {
-            type Db = $driver;
-            type World = crate::support::World<Db>;
-
-            mod atomic;
-            mod batches;
-            mod capture;
-            mod control;
-            mod delays;
-            mod deploys;
-            mod effects;
-            mod failures;
-            mod formats;
-            mod hooks;
-            mod idempotency;
-            mod import;
-            mod local;
-            mod metadata;
-            mod moving;
-            mod operating;
-            mod order;
-            mod outages;
-            mod policies;
-            mod pruning;
-            mod publishers;
-            mod rewinding;
-            mod setup;
-            mod shutdown;
-            mod steps;
-            mod strays;
-            mod transports;
-            mod upkeep;
-        }
-    };
+crate::support::on_each_store! {
+    mod atomic;
+    mod batches;
+    mod capture;
+    mod control;
+    mod delays;
+    mod deploys;
+    mod effects;
+    mod failures;
+    mod formats;
+    mod hooks;
+    mod idempotency;
+    mod import;
+    mod local;
+    mod metadata;
+    mod moving;
+    mod operating;
+    mod order;
+    mod outages;
+    mod policies;
+    mod pruning;
+    mod publishers;
+    mod rewinding;
+    mod setup;
+    mod shutdown;
+    mod steps;
+    mod strays;
+    mod transports;
+    mod upkeep;
 }
-
-suite!(postgres, sqlx::Postgres);
-suite!(sqlite, sqlx::Sqlite);

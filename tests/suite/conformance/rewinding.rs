@@ -22,6 +22,11 @@ fn announcing(fault: &Fault) -> Handlers<(), Db> {
 }
 
 impl World {
+    async fn announce_from_log(&self, fault: &Fault) -> Running {
+        let builder = Omnibox::builder(self.pool.clone(), Transport::local());
+        Running::start(builder.consume(self.settings(), announcing(fault), ())).await
+    }
+
     async fn rewind(&self, transport: &Transport, rewind: Rewind) -> (u64, u64) {
         let group = Queue::group(&self.group);
         self.pause(&group).await;
@@ -83,8 +88,7 @@ async fn a_projection_is_rebuilt_from_the_log_with_or_without_publishing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
     let (world, fault, local) = (World::new().await, Fault::default(), Transport::local());
-    let builder = Omnibox::builder(world.pool.clone(), local.clone());
-    let _service = Running::start(builder.consume(world.settings(), announcing(&fault), ())).await;
+    let _service = world.announce_from_log(&fault).await;
     world.write([step("a", 1), step("bad", 1)]).await;
     eventually!(world.count("omnibox.marks").await == 2);
     eventually!(world.number("position FROM omnibox.relays").await >= 2);
@@ -133,8 +137,7 @@ async fn kafka_is_rewound_to_a_time() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stored_message_that_cannot_come_again_stays_ahead_of_its_key() {
     let (world, fault, local) = (World::new().await, Fault::default(), Transport::local());
-    let builder = Omnibox::builder(world.pool.clone(), local.clone());
-    let _service = Running::start(builder.consume(world.settings(), announcing(&fault), ())).await;
+    let _service = world.announce_from_log(&fault).await;
     world.write([step("bad", 1), step("bad", 2)]).await;
     eventually!(world.admin.prune_log(std::time::Duration::ZERO).await.unwrap() == 1);
 

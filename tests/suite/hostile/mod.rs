@@ -11,24 +11,13 @@ use omnibox::{Group, Handlers, Record, Transport};
 
 use crate::support::{MemoryQueue, Running, Step, TestDriver, World};
 
-macro_rules! suite {
-    ($name:ident, $driver:ty) => {
-        #[path = "."]
-        mod $name {
-            type Db = $driver;
-            type World = crate::support::World<Db>;
-
-            mod handlers;
-            mod life_cycle;
-            mod load;
-            mod records;
-            mod scale;
-        }
-    };
+crate::support::on_each_store! {
+    mod handlers;
+    mod life_cycle;
+    mod load;
+    mod records;
+    mod scale;
 }
-
-suite!(postgres, sqlx::Postgres);
-suite!(sqlite, sqlx::Sqlite);
 
 /// The same step has the same id.
 fn record(step: &Step, event_type: &str) -> Record {

@@ -40,3 +40,21 @@ macro_rules! eventually {
     }};
 }
 pub(crate) use eventually;
+
+/// Compiles these files once for each store, beside the `Db` and the `World` that they are to use.
+macro_rules! on_each_store {
+    ($(mod $file:ident;)*) => {
+        $crate::support::on_each_store!(postgres, sqlx::Postgres, $($file)*);
+        $crate::support::on_each_store!(sqlite, sqlx::Sqlite, $($file)*);
+    };
+    ($name:ident, $driver:ty, $($file:ident)*) => {
+        #[path = "."]
+        mod $name {
+            type Db = $driver;
+            type World = $crate::support::World<Db>;
+
+            $(mod $file;)*
+        }
+    };
+}
+pub(crate) use on_each_store;

@@ -47,7 +47,7 @@ impl Messages {
         Self { queue: Some(queue), ..Self::default() }
     }
 
-    /// Those with these [numbers](crate::store::StoredMessage::id).
+    /// Those with these [numbers](crate::admin::StoredMessage::id).
     pub fn ids(self, ids: impl IntoIterator<Item = i64>) -> Self {
         let mut ids = Vec::from_iter(ids);
         ids.sort_unstable();

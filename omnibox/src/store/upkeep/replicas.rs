@@ -12,7 +12,7 @@ pub(crate) struct Process {
     pub id: Uuid,
     /// For operators: its host and process id.
     pub name: String,
-    /// How long it counts as running after it last said so.
+    /// How long it counts as running after it last said so, and so how long its leases and claims outlive it.
     pub lease: Duration,
 }
 
