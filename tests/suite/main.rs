@@ -7,6 +7,7 @@ mod fixtures;
 mod hostile;
 mod kafka;
 mod kit;
+mod layers;
 mod moving_page;
 mod postgres;
 mod programs;
