@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     message::Lane,
-    store::{Fate, QueueId, Run, Tx},
+    store::{Fate, QueueId, Run, Store, Tx},
 };
 
 /// One worker's right to run a lane. It lapses unless it is renewed.
@@ -15,6 +15,16 @@ use crate::{
 pub(crate) struct Claim {
     pub lane: Lane,
     pub(super) token: Uuid,
+}
+
+impl Store {
+    /// Whether the queue holds a lane that will fall due.
+    pub(crate) async fn has_outlook(&self, QueueId(queue, _): QueueId) -> sqlx::Result<bool> {
+        let any = format!(
+            "SELECT 1 FROM omnibox.holds WHERE queue = {queue} AND due_at IS NOT NULL ORDER BY needs, due_at LIMIT 1"
+        );
+        Ok(!self.glance(&any, |_| Ok(())).await?.is_empty())
+    }
 }
 
 impl Tx<'_> {
