@@ -5,10 +5,12 @@ use std::{collections::VecDeque, fmt, ops::RangeInclusive};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Admin, pruning::MARK_MARGIN};
+use super::Admin;
 use crate::{
-    Error, Events, LoggedEvent, Queue, Result, relay,
-    store::{Runs, transact},
+    Error, Result,
+    inbox::MARK_MARGIN,
+    relay,
+    store::{Events, LoggedEvent, Queue, Runs, transact},
 };
 
 /// Positions searched in one transaction.

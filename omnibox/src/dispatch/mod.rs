@@ -10,7 +10,6 @@ mod job;
 mod lanes;
 mod outages;
 mod plan;
-mod retry;
 mod session;
 mod settle;
 mod stepwise;
@@ -27,8 +26,6 @@ use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, BUFFER_BYTES, Receipt, weight};
 use parking_lot::Mutex;
 pub(crate) use plan::DOWNSTREAM;
-pub use retry::Retry;
-pub(crate) use retry::{Patience, describe};
 pub(crate) use stepwise::Watcher;
 use tokio::{
     sync::{Notify, RwLock, Semaphore},
@@ -45,9 +42,10 @@ use self::{
     unknown::Registered,
 };
 use crate::{
-    Error, HandlerResult, Health, Outbox, Result, Stats,
+    Error, HandlerResult, Outbox, Result, Retry,
     handler::Call,
     message::{Hooks, Kind, Message},
+    observe::{Health, Stats},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
     store::{Process, QueueId, Role, Store},
@@ -59,8 +57,6 @@ pub(crate) struct Context {
     pub store: Store,
     pub outbox: Outbox,
     pub stop: CancellationToken,
-    /// How long a lease or a claim outlives a process that has stopped renewing it.
-    pub lease: Duration,
     pub stats: Stats,
     pub health: Health,
     pub process: Process,

@@ -7,16 +7,17 @@ use std::{
 };
 
 use super::{
-    Dispatcher, Patience,
+    Dispatcher,
     job::{Job, Stored},
     lanes::Onward,
     plan::{Plan, Rules},
-    retry::storable,
     session::Session,
     settle::Verdict,
 };
 use crate::{
-    DeadLetter, Outcome, Result,
+    Outcome, Result,
+    pipeline::DeadLetter,
+    retry::Patience,
     router::Resolution,
     store::{Fate, Role, Seen, Standing, transact},
 };
@@ -144,7 +145,7 @@ impl Dispatcher {
             Ok(()) => (self.grave(message), failures),
             Err(error) => {
                 tracing::warn!(
-                    error = message.redact(&storable(&error.to_string())),
+                    error = message.loggable(&error),
                     "a step did not take a dead message; will try again"
                 );
                 let fate = Fate::Dying(self.policy.retry.patient_delay(failures));

@@ -3,6 +3,7 @@
 mod group;
 mod offsets;
 mod partition;
+mod pruning;
 
 use std::{
     collections::HashMap,
@@ -16,6 +17,7 @@ use std::{
 
 pub use group::Group;
 use parking_lot::Mutex;
+pub(crate) use pruning::{MARK_MARGIN, prune_marks};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -25,8 +27,9 @@ use tracing::Instrument as _;
 use self::partition::{Partition, save_offsets};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Patience, Policy, join_all, weight},
+    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Policy, join_all, weight},
     message::{Kind, Message, Registration},
+    retry::Patience,
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, transact},
     transport::{Assignment, Delivery, Membership, Question, Subscription},
@@ -129,7 +132,7 @@ impl Inbox {
 
     async fn consume(&self) -> Result<()> {
         let Dispatcher { context, policy, .. } = &*self.dispatcher;
-        let handover = self.longest_timeout + context.lease;
+        let handover = self.longest_timeout + context.process.lease;
         let (questions, asks) = mpsc::channel(1);
         let membership = Membership {
             group: &policy.name,
@@ -211,10 +214,13 @@ impl Inbox {
         let look_up = || async {
             transact!(context.store, Write, |tx| {
                 self.rebuilding.fetch_or(tx.has_quiet_marks(*queue).await?, Relaxed);
-                if find(tx.streams(*queue).await?).is_none() {
-                    tx.add_stream(*queue, topic).await?;
+                match find(tx.streams(*queue).await?) {
+                    None => {
+                        tx.add_stream(*queue, topic).await?;
+                        find(tx.streams(*queue).await?)
+                    }
+                    known => known,
                 }
-                find(tx.streams(*queue).await?)
             })
         };
         Patience::until_done("add a topic", &assignment.revoked, look_up).await?

@@ -4,8 +4,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt as _, future::BoxFuture};
 
-use super::{DeadLetter, Step, Work, guarded, guarded_send};
-use crate::{HandlerError, HandlerResult, Outcome, Publisher, Record};
+use super::{DeadLetter, Step, Work};
+use crate::{
+    HandlerError, HandlerResult, Outcome, Record,
+    outcome::{guarded, guarded_send},
+    transport::Publisher,
+};
 
 /// How much longer than a handler its steps may take, so that they see it time out.
 const LEEWAY: Duration = Duration::from_secs(1);
@@ -25,6 +29,9 @@ pub struct Next<'a> {
 
 impl Next<'_> {
     /// Runs them.
+    ///
+    /// # Errors
+    /// Those of the inner steps, and of the handler or the send, whose timeout or panic is one too.
     pub async fn run(self) -> HandlerResult {
         match self.steps {
             [step, steps @ ..] => step.around(self.work, Next { steps, ..self }).await,

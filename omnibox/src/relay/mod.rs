@@ -20,10 +20,11 @@ use tracing::Instrument as _;
 use self::{filter::Filter, leader::Ended};
 use crate::{
     Error, HandlerError, HandlerResult, Result, Transport,
-    dispatch::{Context, Dispatcher, Patience, Policy, Target, describe},
+    dispatch::{Context, Dispatcher, Policy, Target},
     handler::Call,
-    inbox::RegisteredGroup,
     message::Kind,
+    outcome::describe,
+    retry::Patience,
     router::{Resolution, RouteId},
     store::{Lease, QueueId, Store, transact},
 };
@@ -40,9 +41,9 @@ impl RegisteredRelay {
     }
 
     /// The relay that feeds a group from the log.
-    pub(crate) async fn register_local(store: &Store, group: &RegisteredGroup) -> Result<Self> {
-        let mut relay = Relay::new(local_relay_of(&group.policy.name));
-        relay.filter.group = Some(group.queue);
+    pub(crate) async fn register_local(store: &Store, group: &str, queue: QueueId) -> Result<Self> {
+        let mut relay = Relay::new(local_relay_of(group));
+        relay.filter.group = Some(queue);
         // The group stores its own failures, so this has nothing to send again.
         Self::register(store, relay.concurrency(1)).await
     }
@@ -81,7 +82,7 @@ impl Replica {
     async fn stand_by(&self) -> Result<()> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
         let (mut lease, mut patience) =
-            (Lease::new(*queue, context.process.id, context.lease), Patience::new());
+            (Lease::new(*queue, context.process.id, context.process.lease), Patience::new());
         while !context.stop.is_cancelled() {
             match context.store.latch(leader::lead(self, &mut lease).await).await {
                 Ok(Ended::Stopped) => {
@@ -94,7 +95,7 @@ impl Replica {
                 }
                 Ok(Ended::NotLeader) => {
                     patience = Patience::new();
-                    context.stop.run_until_cancelled(tokio::time::sleep(context.lease / 10)).await;
+                    context.stop.run_until_cancelled(tokio::time::sleep(context.process.lease / 10)).await;
                 }
                 Ok(Ended::Outdated) => {
                     tracing::warn!(

@@ -3,11 +3,13 @@
 mod catalog;
 mod decode;
 mod decode_error;
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
 pub(crate) mod derived;
 mod encode;
 mod error;
 mod escape;
 mod event;
+pub(crate) mod header;
 mod key;
 mod lineage;
 mod lock;

@@ -6,13 +6,13 @@ use sqlx::Pool;
 
 use super::{Omnibox, cycle::Bounds, unit::Unit};
 use crate::{
-    Admin, Database, Error, Group, HandlerPolicy, Handlers, Health, Outbox, Relay, Result, Retention, Stats,
-    Transport,
+    Admin, Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Transport,
     dispatch::Policy,
     inbox::RegisteredGroup,
+    observe::{Health, Stats},
     relay::RegisteredRelay,
     router::Router,
-    store::{Schema, Store},
+    store::{Retention, Schema, Store},
     transport::Nature,
 };
 
@@ -165,7 +165,9 @@ impl<DB: Database> Builder<DB> {
                 RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?, transport.is_local())
                     .await?;
             let feed = if transport.is_local() {
-                Some(Box::new(RegisteredRelay::register_local(&store, &group).await?))
+                Some(Box::new(
+                    RegisteredRelay::register_local(&store, &group.policy.name, group.queue).await?,
+                ))
             } else {
                 None
             };

@@ -10,9 +10,10 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::unit::{Manned, Unit};
 use crate::{
-    Error, Health, Result,
-    dispatch::{Context, describe},
-    observe::{Labels, Phase},
+    Error, Result,
+    dispatch::Context,
+    observe::{Health, Labels, Phase},
+    outcome::describe,
     store::{QueueRow, transact},
 };
 
