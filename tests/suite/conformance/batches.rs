@@ -91,3 +91,14 @@ async fn an_outage_neither_blames_a_batch_nor_stores_it() {
     eventually!(service.stats.handled() == 600);
     assert_eq!(world.effects().await, keyed(steps()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_key_fills_batches_from_the_local_transport_too() {
+    let (world, seen) = (World::new().await, Seen::default());
+    world.publish(&Vec::from_iter(rounds(&["a"], 500))).await;
+    let builder = omnibox::Omnibox::builder(world.pool.clone(), omnibox::Transport::local());
+    let service = Running::start(builder.consume(world.settings(), handlers(), seen.clone())).await;
+    eventually!(service.stats.handled() == 500);
+    assert_eq!(world.effects().await, keyed(rounds(&["a"], 500)));
+    assert!(seen.sizes.lock().unwrap().contains(&50), "{:?}", seen.sizes);
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use omnibox::{Failure as _, Handlers, On, admin::MessageState::*};
 
 use super::World;
-use crate::support::{Broker, Fault, Running, Step, eventually, keyed, step};
+use crate::support::{Broker, Fault, Gate, Running, Step, eventually, keyed, step};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dead_message_holds_its_key_until_it_is_retried() {
@@ -128,4 +128,26 @@ async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
     eventually!(world.count("omnibox.holds").await == 0);
     service.stop().await;
     assert_eq!(gate.reached(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_during_the_last_attempt_still_gives_a_full_budget() {
+    let (world, gate) = (World::new().await, Gate::default());
+    let passed = gate.clone();
+    let handlers = Handlers::new().handle(On::<Step>::event("steps"), move |step, _| {
+        let gate = passed.clone();
+        async move {
+            if step.attempt() == 3 {
+                gate.pass().await;
+            }
+            Err("broken".into())
+        }
+    });
+    let service = world.consume(handlers).await;
+    world.produce([step("a", 1)]).await;
+    eventually!(gate.reached() == 1);
+    assert!(world.retry(world.stored().await[0].id).await);
+    gate.open();
+    eventually!(world.states().await == [Dead]);
+    assert_eq!((gate.reached(), service.stats.failures()), (2, 6));
 }

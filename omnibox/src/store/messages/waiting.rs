@@ -145,11 +145,12 @@ impl Tx<'_> {
         head: &Head,
         standing: &Standing,
     ) -> sqlx::Result<bool> {
-        // Only under our claim: a worker that has lost it must not overwrite what its successor found.
+        // Only under our claim: a worker that has lost it must not overwrite what its successor found. Nor the new
+        // budget that an operator has given it meanwhile.
         let keep = concat!(
             "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, failures = $9, error = $10,
                 history = coalesce($11, history), solo_runs = 0
-             WHERE id IN (SELECT id",
+             WHERE failures = $12 AND id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
         );
@@ -161,6 +162,7 @@ impl Tx<'_> {
             .bind(standing.failures)
             .bind(standing.error.as_deref())
             .bind(head.history.after(head.failures, standing))
+            .bind(head.failures)
             .count()
             .await?;
         if kept == 0 || !standing.fate.holds_key() {
