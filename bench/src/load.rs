@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context as _, Result};
@@ -20,12 +20,12 @@ use tokio::sync::Notify;
 
 use crate::{
     effects,
-    harness::{Counter, Database, Server, reach},
+    harness::{Counter, Database, Server, TICK, reach},
     options::Options,
+    usage,
     workload::{Order, TOPIC},
 };
 
-const TICK: Duration = Duration::from_millis(5);
 /// What an outage may leave in memory, unacknowledged.
 const BUFFER: u64 = 10_000;
 
@@ -100,8 +100,8 @@ fn handlers(healthy: Counter, mended: Arc<AtomicBool>) -> Handlers<(), Postgres>
         })
 }
 
-pub(crate) async fn measure(server: &Server, options: &Options) -> Result<String> {
-    let empty = server.template(&[effects::TABLE], async |_| Ok(())).await?;
+pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
+    let empty = server.empty(&[effects::TABLE]);
     let healthy = Arc::new(options.workload.orders(options.messages));
     let mut report =
         "| Trouble | records | taken in | healthy/s | recovered in | peak memory so far |\n".to_owned();
@@ -115,10 +115,13 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<String
     ] {
         let (go_on, acknowledged) = Default::default();
         let feed = Feed { trouble, count, healthy: healthy.clone(), go_on, acknowledged };
-        let cells = empty.with_copy(async |database| run(database, feed).await).await?;
-        writeln!(report, "| {trouble:?} | {count} | {cells} | {} |", peak_memory().unwrap_or_default())?;
+        let run =
+            async |database: &_| effects::checked(database, options.messages, run(database, feed)).await;
+        let cells = empty.with_copy(run).await?;
+        writeln!(report, "| {trouble:?} | {count} | {cells} | {:.0} MB |", usage::peak_megabytes())?;
     }
-    Ok(report)
+    print!("\n{report}");
+    Ok(())
 }
 
 async fn run(database: &Database, feed: Feed) -> Result<String> {
@@ -127,8 +130,7 @@ async fn run(database: &Database, feed: Feed) -> Result<String> {
     let service = builder.consume("bench", handlers(calls.clone(), mended.clone()), ()).build().await?;
     let stats = service.stats();
     service.run_until(async { cells = Some(watch(&feed, &calls, &mended, &stats).await) }).await?;
-    let cells = cells.context("the service stopped early")??;
-    effects::check(database, feed.healthy.len() as u64).await.map(|()| cells)
+    cells.context("the service stopped early")?
 }
 
 async fn watch(feed: &Feed, calls: &Counter, mended: &AtomicBool, stats: &Stats) -> Result<String> {
@@ -148,10 +150,4 @@ async fn watch(feed: &Feed, calls: &Counter, mended: &AtomicBool, stats: &Stats)
         reach(async || Ok(stats.handled()), healthy + if outage { feed.count } else { 0 }, TICK).await?;
     let recovery = if outage { format!("{:.1?}", recovered - to) } else { String::new() };
     Ok(format!("{intake:.1?} | {rate:.0} | {recovery}"))
-}
-
-/// Only Linux says.
-fn peak_memory() -> Option<String> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().into())
 }

@@ -1,13 +1,19 @@
 //! Measures omnibox beside its baselines. `bench/run` starts it, and `docs/performance.md` gives the method.
 
+mod case;
 mod effects;
+mod footprint;
 mod harness;
 mod inbox;
+mod latency;
 mod load;
 mod options;
+mod peer;
 mod producer;
 mod publish;
 mod relay;
+mod usage;
+mod wide;
 mod workload;
 
 use anyhow::{Context, Result};
@@ -26,6 +32,9 @@ async fn main() -> Result<()> {
         .with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".into()))
         .with_writer(std::io::stderr)
         .init();
+    if let Some(outcome) = footprint::child::serve_if_child().await {
+        return outcome;
+    }
     let url = std::env::var("OMNIBOX_TEST_DATABASE_URL").context("start the benchmark with `bench/run`")?;
     let server = Server::connect(&url).await?;
 
@@ -33,13 +42,16 @@ async fn main() -> Result<()> {
     println!("{cores} cores; PostgreSQL {}; {}.", server.version().await?, options.workload);
     println!("Medians of {} alternating repeats, with the lowest and the highest.", options.repeats);
     for scenario in &options.scenarios {
-        let report = match scenario {
-            Scenario::Relay => relay::measure(&server, &options).await?.to_string(),
-            Scenario::Inbox => inbox::measure(&server, &options).await?.to_string(),
-            Scenario::Publish => publish::measure(&server, &options).await?.to_string(),
+        match scenario {
+            Scenario::Relay => relay::measure(&server, &options).await?,
+            Scenario::Inbox => inbox::measure(&server, &options).await?,
+            Scenario::Publish => publish::measure(&server, &options).await?,
+            Scenario::Latency => latency::measure(&server, &options).await?,
+            Scenario::Idle => footprint::idle::measure(&server, &options).await?,
+            Scenario::Memory => footprint::memory::measure(&server, &options).await?,
+            Scenario::Wide => wide::measure(&server, &options).await?,
             Scenario::Load => load::measure(&server, &options).await?,
-        };
-        println!("\n{report}");
+        }
     }
     Ok(())
 }

@@ -9,23 +9,32 @@ use crate::workload::Workload;
 #[command(bin_name = "bench/run")]
 pub(crate) struct Options {
     /// What to measure.
-    #[arg(default_values = ["relay", "inbox", "publish"])]
+    #[arg(default_values = ["relay", "inbox", "publish", "latency", "idle", "memory"])]
     pub scenarios: Vec<Scenario>,
-    /// Runs of each contender.
+    /// Runs only the contender of this name, or else those whose names contain it. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    pub only: Vec<String>,
+    /// Runs of each contender of `relay`, `inbox`, `publish` and `latency`.
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub repeats: u32,
     /// Events in a relay's backlog.
     #[arg(long, default_value_t = 250_000, value_parser = count())]
     pub events: u64,
-    /// Events in the backlog that has one key.
-    #[arg(long, default_value_t = 12_000, value_parser = count())]
-    pub hot_events: u64,
+    /// Rows that the relay has passed already, in the log that retains them.
+    #[arg(long, default_value_t = 10_000_000, value_parser = count())]
+    pub retained: u64,
     /// Messages that an inbox handles.
     #[arg(long, default_value_t = 10_000, value_parser = count())]
     pub messages: u64,
     /// Business transactions in a run of `publish`.
     #[arg(long, default_value_t = 12_000, value_parser = count())]
     pub transactions: u64,
+    /// Events that a run of `latency` times, at 500 a second.
+    #[arg(long, default_value_t = 2_000, value_parser = count())]
+    pub samples: u64,
+    /// Seconds for which `idle` watches.
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..))]
+    pub idle_seconds: u64,
     /// Messages behind the one dead key of `load`.
     #[arg(long, default_value_t = 1_000_000, value_parser = count())]
     pub behind: u64,
@@ -44,6 +53,14 @@ pub(crate) enum Scenario {
     Inbox,
     /// A business transaction that publishes an event.
     Publish,
+    /// From a commit to its handler, at 500 events a second.
+    Latency,
+    /// The CPU time and the statements of a service with nothing to do. It runs once.
+    Idle,
+    /// The relay's peak memory. It runs once.
+    Memory,
+    /// Other payloads, keys, formats, handlers, distances and stores. It runs once, and only if named.
+    Wide,
     /// Healthy keys beside a dead key, many held keys and an outage. It runs once, and only if named.
     Load,
 }

@@ -19,6 +19,9 @@ use crate::{
     workload::{Order, TOPIC},
 };
 
+/// For a relay that awaits each batch, and so waits out the linger once for each.
+pub(crate) const SHORT_LINGER: &[(&str, &str)] = &[("linger.ms", "1")];
+
 /// What differs from one record to the next.
 pub(crate) struct Record<'a> {
     pub id: Uuid,
@@ -29,7 +32,7 @@ pub(crate) struct Record<'a> {
 
 pub(crate) struct Producer {
     client: ThreadedProducer<Acknowledgements>,
-    sent: u64,
+    sent: Counter,
 }
 
 struct Acknowledgements {
@@ -62,11 +65,11 @@ impl Producer {
         config.set("partitioner", "murmur2_random");
         config.extend(tuning.iter().map(|&(name, value)| (name.into(), value.into())));
         let context = Acknowledgements { count, awaited: Counter::default(), reached: Notify::new() };
-        Ok(Self { client: config.create_with_context(context)?, sent: 0 })
+        Ok(Self { client: config.create_with_context(context)?, sent: Counter::default() })
     }
 
     /// Blocks while the client's queue is full.
-    pub(crate) fn send(&mut self, Record { id, occurred_at, key, value }: Record<'_>) -> Result<()> {
+    pub(crate) fn send(&self, Record { id, occurred_at, key, value }: Record<'_>) -> Result<()> {
         let header = |key, value| Header::<&str> { key, value: Some(value) };
         let (mut id_text, time) =
             (Uuid::encode_buffer(), occurred_at.to_rfc3339_opts(SecondsFormat::Micros, true));
@@ -83,15 +86,16 @@ impl Producer {
             record = returned;
             thread::sleep(Duration::from_millis(1));
         }
-        self.sent += 1;
+        self.sent.add(1);
         Ok(())
     }
 
     /// Waits until everything sent is acknowledged. rdkafka's own `flush` polls, and would oversleep.
     pub(crate) async fn flush(&self) {
         let Acknowledgements { count, awaited, reached } = &**self.client.context();
-        awaited.add(self.sent - awaited.get());
-        while count.get() < self.sent {
+        let sent = self.sent.get();
+        awaited.add(sent - awaited.get());
+        while count.get() < sent {
             reached.notified().await;
         }
     }

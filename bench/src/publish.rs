@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::{
     effects,
-    harness::{Contest, Counter, Database, Rate, Report, Server, Span, time_task},
+    harness::{Contest, Counter, Database, Rate, Server, Span, Target::AtLeast, time_task},
     options::Options,
     workload::{Order, TOPIC},
 };
@@ -40,35 +40,34 @@ enum Way {
     Function,
 }
 
-pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report> {
-    let empty = server.template(&[effects::TABLE, PLAIN_LOG], async |_| Ok(())).await?;
+pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
+    let empty = server.empty(&[effects::TABLE, PLAIN_LOG]);
     let run = |way| empty.with_copy(async move |database| run(database, options, way).await);
 
-    let mut contest = Contest::new("Publish: a business transaction", "transactions/s");
+    let mut contest = Contest::of_rates("Publish: a business transaction", "transactions/s");
     let alone = contest.enter("alone", || run(Way::Nothing));
     let outbox = contest.enter("Outbox::publish", || run(Way::Outbox));
     let plain = contest.enter("plain insert", || run(Way::PlainInsert));
     let function = contest.enter("SELECT omnibox.publish", || run(Way::Function));
-    contest.compare(outbox, plain, Some(0.9));
-    contest.compare(function, plain, Some(0.9));
+    contest.compare(outbox, plain, Some(AtLeast(0.9)));
+    contest.compare(function, plain, Some(AtLeast(0.9)));
     contest.compare(outbox, alone, None);
-    contest.run(options.repeats).await
+    contest.run(options.repeats, &options.only).await
 }
 
 async fn run(database: &Database, options: &Options, way: Way) -> Result<Rate> {
     let total = options.transactions;
     let orders: Arc<[Order]> = options.workload.orders(total).into();
     let connections = try_join_all((0..CLIENTS).map(|_| database.connect())).await?;
-    let rate = time_task(Span::whole(total), |done| async move {
+    let clients = time_task(Span::whole(total), |done| async move {
         // One queue for all, so that every client is busy until the end.
         let (taken, mut clients) = (Counter::default(), JoinSet::new());
         for connection in connections {
             clients.spawn(client(connection, way, orders.clone(), taken.clone(), done.clone()));
         }
         clients.join_all().await.into_iter().collect()
-    })
-    .await?;
-    effects::check(database, total).await?;
+    });
+    let rate = effects::checked(database, total, clients).await?;
     if let Some(log) = way.log() {
         database.check_each_once(log, "payload->>'number'", total).await?;
     }

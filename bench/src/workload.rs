@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const TOPIC: &str = "orders";
 
-#[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema, EventSchema)]
 #[event(topic = "orders", event_type = "order.placed", version = 1)]
 pub(crate) struct Order {
     /// Tells an event from every other of its run.
@@ -17,7 +17,7 @@ pub(crate) struct Order {
     #[event(key)]
     pub key: String,
     /// Pads the payload.
-    note: String,
+    pub note: String,
 }
 
 impl Order {

@@ -1,6 +1,7 @@
 //! One way of timing, for omnibox and for the baselines.
 
 use std::{
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -8,10 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use omnibox::{Omnibox, Stats};
 
-const TICK: Duration = Duration::from_millis(5);
+pub(crate) const TICK: Duration = Duration::from_millis(5);
 const STALL: Duration = Duration::from_secs(30);
 
 /// What a baseline has finished so far.
@@ -35,26 +36,55 @@ pub(crate) struct Span {
     from: u64,
     to: u64,
     total: u64,
+    limit: Option<Duration>,
 }
 
 impl Span {
     /// From the first to the last, which leaves out connecting and joining a group.
     pub(crate) fn whole(total: u64) -> Self {
-        Self { from: 1, to: total, total }
+        Self { from: 1, to: total, total, limit: None }
     }
 
     /// Without the first and the last tenth. An idempotent producer can take half a second to start, and
     /// a sender that reads ahead meanwhile would have that work for free.
     pub(crate) fn middle(total: u64) -> Self {
-        Self { from: total / 10, to: total - total / 10, total }
+        Self { from: total / 10, to: total - total / 10, total, limit: None }
+    }
+
+    /// Ends the run with [`CutShort`] this long after its first event.
+    pub(crate) fn within(self, limit: Option<Duration>) -> Self {
+        Self { limit, ..self }
     }
 }
 
 /// The result of one run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rate {
     pub per_second: f64,
     pub seconds: f64,
+}
+
+impl Rate {
+    fn between((started, first): (Instant, u64), (ended, last): (Instant, u64)) -> Self {
+        let seconds = (ended - started).as_secs_f64();
+        Self { per_second: (last - first) as f64 / seconds, seconds }
+    }
+}
+
+impl From<Rate> for Vec<f64> {
+    fn from(rate: Rate) -> Self {
+        vec![rate.per_second, rate.seconds]
+    }
+}
+
+/// The rate of a run that met its time limit. It is an error, so that it passes the checks of arrival by.
+#[derive(Debug)]
+pub(super) struct CutShort(pub Rate);
+
+impl fmt::Display for CutShort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cut short at {:.0} a second", self.0.per_second)
+    }
 }
 
 /// Runs a service until `count` reaches the total.
@@ -81,14 +111,19 @@ where
     Ok(tokio::try_join!(watch(|| done.get(), span), async { task.await? })?.0)
 }
 
-async fn watch(count: impl Fn() -> u64, Span { from, to, total }: Span) -> Result<Rate> {
-    let count = async || Ok(count());
-    let (started, first) = reach(&count, from, TICK).await?;
-    let (ended, last) = reach(&count, to, TICK).await?;
-    reach(&count, total, TICK).await?;
-    ensure!(first < to, "the run was too short to time: raise its count");
-    let seconds = (ended - started).as_secs_f64();
-    Ok(Rate { per_second: (last - first) as f64 / seconds, seconds })
+/// Times a count that something else raises.
+pub(crate) async fn watch(count: impl Fn() -> u64, Span { from, to, total, limit }: Span) -> Result<Rate> {
+    let reach = |goal| reach(async || Ok(count()), goal, TICK);
+    let began = reach(1).await?;
+    let timed = async {
+        let start = if began.1 >= from { began } else { reach(from).await? };
+        let end = reach(to).await?;
+        reach(total).await?;
+        ensure!(start.1 < to, "the run was too short to time: raise its count");
+        Ok(Rate::between(start, end))
+    };
+    let cut_short = |_| anyhow!(CutShort(Rate::between(began, (Instant::now(), count()))));
+    tokio::time::timeout(limit.unwrap_or(Duration::MAX), timed).await.map_err(cut_short)?
 }
 
 /// Polls a count until it is `goal` or more, and returns when that was and what it was.

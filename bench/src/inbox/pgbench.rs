@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{
+    case::Case,
     effects,
     harness::{Database, Rate},
-    workload::Order,
 };
 
 pub(super) const CLIENTS: u64 = 8;
@@ -16,7 +16,8 @@ pub(super) const TABLE: &str =
     "CREATE TABLE marks (sent_at bigint NOT NULL, stream integer, id uuid, PRIMARY KEY (stream, id))";
 
 /// Takes a multiple of [`CLIENTS`] messages, since each client runs as many transactions.
-pub(super) async fn run(database: &Database, orders: &[Order], keys: u32) -> Result<Rate> {
+pub(super) async fn run(database: &Database, case: &Case) -> Result<Rate> {
+    let keys = case.workload.keys;
     let insert = effects::INSERT.replace("$1", ":number").replace("$2", ":key");
     let script = format!(
         r"\set turn :turn + 1
@@ -31,7 +32,7 @@ pub(super) async fn run(database: &Database, orders: &[Order], keys: u32) -> Res
         .args(["--no-vacuum", "--protocol=prepared", "--define=turn=0", "--file=-"])
         .arg(format!("--client={CLIENTS}"))
         .arg(format!("--jobs={}", std::thread::available_parallelism()?))
-        .arg(format!("--transactions={}", orders.len() as u64 / CLIENTS))
+        .arg(format!("--transactions={}", case.count / CLIENTS))
         .arg(database.url.as_str())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -46,5 +47,5 @@ pub(super) async fn run(database: &Database, orders: &[Order], keys: u32) -> Res
     let text = String::from_utf8(output.stdout)?;
     let tps = text.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse().ok());
     let per_second = tps.with_context(|| format!("pgbench printed no rate: {text}"))?;
-    Ok(Rate { per_second, seconds: orders.len() as f64 / per_second })
+    Ok(Rate { per_second, seconds: case.count as f64 / per_second })
 }

@@ -6,6 +6,7 @@ use sqlx::Connection;
 use uuid::Uuid;
 
 use crate::{
+    case::Case,
     effects,
     harness::{Database, Rate, Span, time_task},
     workload::Order,
@@ -21,10 +22,10 @@ pub(super) const TABLE: &str = "
 const RECEIVE: &str =
     "INSERT INTO inbox (id, event_type, payload) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
 
-pub(super) async fn run(database: &Database, orders: &[Order]) -> Result<Rate> {
-    let messages: Vec<_> = orders.iter().map(|order| (Uuid::now_v7(), order.json())).collect();
+pub(super) async fn run(database: &Database, case: &Case) -> Result<Rate> {
+    let messages: Vec<_> = case.orders().iter().map(|order| (Uuid::now_v7(), order.json())).collect();
     let mut connection = database.connect().await?;
-    time_task(Span::whole(orders.len() as u64), |done| async move {
+    time_task(Span::whole(case.count), |done| async move {
         for (id, payload) in &messages {
             let mut tx = connection.begin().await?;
             let receive = sqlx::query(RECEIVE).bind(id).bind(Order::EVENT_TYPE).bind(payload);

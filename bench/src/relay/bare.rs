@@ -5,6 +5,7 @@ use chrono::Utc;
 use uuid::Uuid;
 
 use crate::{
+    case::Case,
     harness::{Broker, Counter, Rate, Span, time_task},
     producer::{Producer, Record},
     workload::Order,
@@ -15,9 +16,9 @@ const PASSES: usize = 3;
 /// The queue is shallower than the untimed first tenth of a default run.
 const TUNING: &[(&str, &str)] = &[("linger.ms", "5"), ("queue.buffering.max.messages", "20000")];
 
-pub(super) async fn run(orders: &[Order], partitions: i32) -> Result<Rate> {
-    let (broker, total) = (Broker::start(partitions)?, (orders.len() * PASSES) as u64);
-    let rate = time_task(Span::middle(total), |done| send(&broker, orders, PASSES, done)).await?;
+pub(super) async fn run(case: &Case) -> Result<Rate> {
+    let (broker, total) = (case.broker()?, case.count * PASSES as u64);
+    let rate = time_task(Span::middle(total), |done| send(&broker, &case.orders(), PASSES, done)).await?;
     broker.check_received(total)?;
     Ok(rate)
 }
@@ -33,7 +34,7 @@ pub(crate) fn send(
         orders.iter().map(|order| (Uuid::now_v7(), order.key.clone(), order.json())).collect();
     let (brokers, occurred_at) = (broker.address(), Utc::now());
     async move {
-        let mut producer = Producer::new(&brokers, TUNING, done)?;
+        let producer = Producer::new(&brokers, TUNING, done)?;
         tokio::task::block_in_place(|| {
             let mut events = std::iter::repeat_n(&events, passes).flatten();
             events.try_for_each(|&(id, ref key, ref value)| {

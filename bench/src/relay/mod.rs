@@ -1,91 +1,94 @@
 //! Draining a backlog to Kafka.
 
 pub(crate) mod bare;
-mod ours;
+mod obix;
+pub(crate) mod ours;
 mod textbook;
 
 use anyhow::Result;
 use sqlx::{Connection, Executor};
 
 use crate::{
-    harness::{Broker, Contest, Database, Rate, Report, Server, Template},
+    case::Case,
+    harness::{Contest, Database, Rate, Server, Target::AtLeast, Template},
     options::Options,
-    workload::{Order, Workload},
+    peer,
 };
 
-/// Unsent events, in omnibox's log or in the textbook's table.
-struct Backlog {
-    template: Template,
-    events: u64,
-    partitions: i32,
-}
+// What a bystander does, in a transaction that stays open throughout a run.
+const NOTHING: &str = "";
+/// As a report or a dump does, it keeps dead rows from being removed.
+const SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
+/// It could own any missing position, so no gap can be forgotten.
+const WRITER: &str = "BEGIN; SELECT omnibox.publish('orders', 'order.abandoned', '{}')";
 
-/// A transaction that stays open throughout a run.
-#[derive(Clone, Copy)]
-enum Open {
-    Nothing,
-    /// As a report or a dump does, it keeps dead rows from being removed.
-    Snapshot,
-    /// It could own any missing position, so no gap can be forgotten.
-    Writer,
-}
+pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
+    let case = &Case::new(options.workload, options.events);
+    let (hot, distant) = (&case.with_keys(1), &case.with_distant_broker());
+    let log = &ours::log(server, case);
+    let hot_log = &ours::log(server, hot);
+    let gapped_log = &ours::gapped_log(server, case);
+    let long_log = &ours::long_log(server, case, options.retained);
+    let table = &textbook::table(server, case);
+    let obix_log = &server.template(&[], async |database| peer::fill(database, case).await);
 
-pub(crate) async fn measure(server: &Server, options: &Options) -> Result<Report> {
-    let Options { workload, events, hot_events, .. } = *options;
-    let orders = workload.orders(events);
-    let hot_orders = Workload { keys: 1, ..workload }.orders(hot_events);
-    let backlog = |template, events| Backlog { template, events, partitions: workload.partitions };
-
-    let log = backlog(ours::log(server, &orders, 0).await?, events);
-    let rolled_back = events * 15 / 100;
-    let gapped_log = backlog(ours::log(server, &orders, rolled_back).await?, events - rolled_back);
-    let hot_log = backlog(ours::log(server, &hot_orders, 0).await?, hot_events);
-    let table = backlog(textbook::table(server, &orders).await?, events);
-
-    let mut contest = Contest::new("Relay: draining a backlog", "events/s");
-    let bare = contest.enter("bare producer", || bare::run(&orders, workload.partitions));
-    let ours = contest.enter("omnibox", || log.drain(ours::drain, Open::Nothing));
-    let textbook = contest.enter("textbook relay", || table.drain(textbook::drain, Open::Nothing));
-    let snapshot = contest.enter("omnibox, open snapshot", || log.drain(ours::drain, Open::Snapshot));
-    let textbook_snapshot =
-        contest.enter("textbook relay, open snapshot", || table.drain(textbook::drain, Open::Snapshot));
+    let mut contest = Contest::of_rates("Relay: draining a backlog", "events/s");
+    let bare = contest.enter("bare producer", || bare::run(case));
+    let textbook = contest.enter("textbook relay", || beside(NOTHING, table, case, textbook::drain));
+    let obix = contest.enter("obix", || beside(NOTHING, obix_log, case, obix::drain));
+    let ours = contest.enter("omnibox", || beside(NOTHING, log, case, ours::drain));
+    let snapshot = contest.enter("omnibox, open snapshot", || beside(SNAPSHOT, log, case, ours::drain));
+    let writer = contest.enter("omnibox, open writer", || beside(WRITER, log, case, ours::drain));
     let gaps =
-        contest.enter("omnibox, open writer, 15% gaps", || gapped_log.drain(ours::drain, Open::Writer));
-    let hot = contest.enter("omnibox, one key", || hot_log.drain(ours::drain, Open::Nothing));
-    contest.compare(ours, textbook, Some(2.5));
-    contest.compare(ours, bare, None);
+        contest.enter("omnibox, open writer, 15% gaps", || beside(WRITER, gapped_log, case, ours::drain));
+    let retained = contest.enter(format!("omnibox, {} retained rows", options.retained), || {
+        long_log.in_place(async |database| {
+            ours::rewind(database, options.retained).await?;
+            checked(database, case, ours::drain).await
+        })
+    });
+    let hot = contest.enter("omnibox, one key", || beside(NOTHING, hot_log, hot, ours::drain));
+    let distant = contest.enter("omnibox, 5 ms to the broker", || beside(NOTHING, log, distant, ours::drain));
+    let textbook_snapshot =
+        contest.enter("textbook relay, open snapshot", || beside(SNAPSHOT, table, case, textbook::drain));
+
+    for (baseline, target) in [(textbook, 3.0), (obix, 4.0), (bare, 0.55)] {
+        contest.compare(ours, baseline, Some(AtLeast(target)));
+    }
+    for (hindered, target) in
+        [(snapshot, 0.9), (writer, 0.9), (gaps, 0.9), (retained, 0.9), (hot, 0.5), (distant, 0.5)]
+    {
+        contest.compare(hindered, ours, Some(AtLeast(target)));
+    }
     contest.compare(snapshot, textbook_snapshot, None);
-    for hindered in [snapshot, gaps, hot] {
-        contest.compare(hindered, ours, None);
-    }
-    contest.run(options.repeats).await
+    contest.run(options.repeats, &options.only).await
 }
 
-impl Backlog {
-    async fn drain(
-        &self,
-        relay: impl AsyncFnOnce(&Database, String, u64) -> Result<Rate>,
-        open: Open,
-    ) -> Result<Rate> {
-        let run = async |database: &Database| {
-            let broker = Broker::start(self.partitions)?;
-            let mut bystander = database.connect().await?;
-            let begin = match open {
-                Open::Nothing => "",
-                Open::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1",
-                Open::Writer => "BEGIN; SELECT omnibox.publish('orders', 'order.abandoned', '{}')",
-            };
-            bystander.execute(begin).await?;
-            let rate = relay(database, broker.address(), self.events).await?;
-            bystander.close().await?;
-            broker.check_received(self.events)?;
-            Ok(rate)
-        };
-        self.template.with_copy(run).await
-    }
+/// Drains a copy of a backlog, beside a connection that has run `begin`.
+async fn beside(
+    begin: &'static str,
+    backlog: &Template<'_>,
+    case: &Case,
+    relay: impl AsyncFnOnce(&Database, String, &Case) -> Result<Rate>,
+) -> Result<Rate> {
+    let run = async |database: &Database| {
+        let mut bystander = database.connect().await?;
+        bystander.execute(begin).await?;
+        let rate = checked(database, case, relay).await?;
+        bystander.close().await?;
+        Ok(rate)
+    };
+    backlog.with_copy(run).await
 }
 
-/// Splits a backlog into statements of a few megabytes.
-fn batches(orders: &[Order]) -> impl Iterator<Item = &[Order]> {
-    orders.chunks((4_usize << 20).div_ceil(orders[0].json().len()))
+/// Gives a relay a new broker, and fails unless every event arrives there.
+pub(crate) async fn checked<D, T>(
+    database: &D,
+    case: &Case,
+    relay: impl AsyncFnOnce(&D, String, &Case) -> Result<T>,
+) -> Result<T> {
+    let broker = case.broker()?;
+    let figures = relay(database, broker.address(), case).await?;
+    broker.check_received(case.count)?;
+    Ok(figures)
 }

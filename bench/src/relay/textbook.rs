@@ -6,10 +6,10 @@ use omnibox::EventSchema;
 use sqlx::{Connection, PgConnection, Row};
 use uuid::Uuid;
 
-use super::batches;
 use crate::{
+    case::Case,
     harness::{Counter, Database, Rate, Server, Span, Template, time_task},
-    producer::{Producer, Record},
+    producer::{Producer, Record, SHORT_LINGER},
     workload::{Order, TOPIC},
 };
 
@@ -32,12 +32,9 @@ const CLAIM: &str = "
     WHERE status = 'pending' ORDER BY id LIMIT 1000 FOR UPDATE SKIP LOCKED";
 const FINISH: &str = "UPDATE outbox SET status = 'sent' WHERE id = ANY($1)";
 
-/// Each batch waits out the linger once.
-const TUNING: &[(&str, &str)] = &[("linger.ms", "1")];
-
-pub(super) async fn table(server: &Server, orders: &[Order]) -> Result<Template> {
+pub(super) fn table<'a>(server: &'a Server, case: &'a Case) -> Template<'a> {
     let fill = async |database: &Database| {
-        for batch in batches(orders) {
+        for batch in case.orders().chunks(case.per_statement()) {
             sqlx::query(FILL)
                 .bind(TOPIC)
                 .bind(Order::EVENT_TYPE)
@@ -49,16 +46,16 @@ pub(super) async fn table(server: &Server, orders: &[Order]) -> Result<Template>
         }
         Ok(())
     };
-    server.template(&[TABLE], fill).await
+    server.template(&[TABLE], fill)
 }
 
-pub(super) async fn drain(database: &Database, brokers: String, events: u64) -> Result<Rate> {
+pub(super) async fn drain(database: &Database, brokers: String, case: &Case) -> Result<Rate> {
     let connection = database.connect().await?;
-    time_task(Span::middle(events), |done| relay(connection, brokers, done)).await
+    time_task(Span::middle(case.count), |done| relay(connection, brokers, done)).await
 }
 
 async fn relay(mut connection: PgConnection, brokers: String, done: Counter) -> Result<()> {
-    let (mut producer, mut ids) = (Producer::new(&brokers, TUNING, Counter::default())?, Vec::<i64>::new());
+    let (producer, mut ids) = (Producer::new(&brokers, SHORT_LINGER, Counter::default())?, Vec::<i64>::new());
     loop {
         let mut tx = connection.begin().await?;
         let mut rows = sqlx::query(CLAIM).fetch(&mut *tx);
