@@ -74,12 +74,8 @@ pub(crate) async fn run_during<T>(
 
 async fn open(database: &Database) -> Result<(PgPool, Outbox)> {
     let pool = PgPool::connect(database.url.as_str()).await?;
-    // A batch also ends when the buffer runs dry. These sizes measured best.
-    let config = MailboxConfig::builder()
-        .event_buffer_size(2 * BATCH)
-        .backfill_page_size(2 * BATCH)
-        .event_cache_size(10 * BATCH)
-        .build();
+    // A batch also ends when the buffer runs dry. Larger buffers, pages and caches measured no better.
+    let config = MailboxConfig::builder().event_buffer_size(BATCH).build();
     let outbox = Outbox::init(&pool, config).await?;
     Ok((pool, outbox))
 }
