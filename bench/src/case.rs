@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use omnibox::{Draft, EventSchema, Format, Kafka, Outbox};
+use omnibox::{Draft, EventSchema, Kafka, Outbox, transport::kafka::Format};
 use sqlx::Pool;
 use uuid::Uuid;
 

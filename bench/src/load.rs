@@ -12,8 +12,9 @@ use std::{
 use anyhow::{Context as _, Result};
 use futures_util::{StreamExt as _, stream};
 use omnibox::{
-    HandlerError, HandlerResult, Handlers, Omnibox, On, Record, Records, Source, Stats, Transport,
-    async_trait,
+    HandlerError, HandlerResult, Handlers, Omnibox, On, Record, Transport, async_trait,
+    observe::Stats,
+    transport::{Records, Source},
 };
 use sqlx::Postgres;
 use tokio::sync::Notify;
@@ -57,7 +58,7 @@ impl Feed {
             Trouble::DeadKey | Trouble::None => ("refused", 0),
         };
         let record = Record::new(TOPIC, self.healthy[0].json()).with_key(format!("troubled {key}"));
-        record.with_type(event_type, 1)
+        record.with_event_type(event_type, 1)
     }
 }
 
@@ -71,7 +72,8 @@ impl Source for Feed {
         let healthy = stream::once(async move {
             go_on.notified().await;
             let record = |order: &Order| Record::new(TOPIC, order.json()).with_key(&*order.key);
-            stream::iter(0..healthy.len()).map(move |at| record(&healthy[at]).with_type("order.placed", 1))
+            stream::iter(0..healthy.len())
+                .map(move |at| record(&healthy[at]).with_event_type("order.placed", 1))
         });
         let all = troubled.chain(healthy.flatten()).chain(stream::pending());
         Ok(all.map(|record| Ok((record.with_id(&uuid::Uuid::now_v7().to_string()), ()))).boxed())

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use omnibox::{Omnibox, Stats};
+use omnibox::{Omnibox, observe::Stats};
 
 pub(crate) const TICK: Duration = Duration::from_millis(5);
 const STALL: Duration = Duration::from_secs(30);

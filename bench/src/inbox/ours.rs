@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use omnibox::{EventSchema, Group, Handlers, Kafka, Omnibox, On, Stats, Transport};
+use omnibox::{EventSchema, Group, Handlers, Kafka, Omnibox, On, Transport, observe::Stats};
 use sqlx::Pool;
 
 use super::handlers::{InTransaction, Set};

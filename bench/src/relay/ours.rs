@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use omnibox::{Omnibox, Stats};
+use omnibox::{Omnibox, observe::Stats};
 use sqlx::Pool;
 
 use crate::{

@@ -8,7 +8,7 @@ mod sqlite;
 use std::time::Duration;
 
 use anyhow::Result;
-use omnibox::Format;
+use omnibox::transport::kafka::Format;
 
 use crate::{case::Case, harness::Server, options::Options};
 
