@@ -398,10 +398,31 @@ CREATE TABLE omnibox.holds (
 CREATE INDEX holds_by_due ON omnibox.holds (queue, needs, due_at) WHERE due_at IS NOT NULL;
 
 -- The table is usually empty, and a plan cached then would scan it once an outage has filled it.
-CREATE FUNCTION omnibox.is_held(integer, uuid) RETURNS boolean LANGUAGE plpgsql STABLE
-SET enable_seqscan = off AS $$
+CREATE FUNCTION omnibox.held_among(integer, uuid[]) RETURNS uuid[] LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM omnibox.holds WHERE queue = $1 AND lane = $2);
+    RETURN ARRAY(
+        SELECT lane FROM omnibox.holds
+        WHERE queue = $1 AND lane = ANY ($2) AND EXISTS (SELECT FROM omnibox.holds WHERE queue = $1)
+    );
+END
+$$;
+
+-- Marks a message in the round trip that commits the one before it, which must not wait long for another replica.
+-- Returns whether its lane is held, or NULL if it has been marked before. A mark of an era that has ended fails.
+CREATE FUNCTION omnibox.mark_ahead(integer, uuid, bigint, integer, uuid, bigint) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
+DECLARE
+    held boolean;
+BEGIN
+    INSERT INTO omnibox.marks (stream, id, sent_at)
+    VALUES ($1, $2, (
+        SELECT $3 FROM omnibox.queues
+        WHERE id = $4 AND rewinds + (date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint = $6
+    ))
+    ON CONFLICT DO NOTHING
+    RETURNING EXISTS (SELECT FROM omnibox.holds WHERE queue = $4 AND lane = $5) INTO held;
+    RETURN held;
 END
 $$;
 

@@ -30,7 +30,9 @@ pub(super) async fn local(database: &Database, timeline: &Timeline) -> Result<()
 
 pub(super) async fn through_kafka(database: &Database, timeline: &Timeline, partitions: i32) -> Result<()> {
     let broker = Broker::start(partitions, Default::default())?;
-    let builder = Omnibox::builder(database.pool.clone(), Kafka::new(broker.address())).relay();
+    // A real broker answers a waiting fetch as soon as a record comes. The mock lets the whole wait run out.
+    let kafka = Kafka::new(broker.address()).set("fetch.wait.max.ms", "1");
+    let builder = Omnibox::builder(database.pool.clone(), kafka).relay();
     run(builder, database, timeline).await?;
     let_producer_close().await;
     Ok(())

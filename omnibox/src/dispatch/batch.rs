@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use tokio::sync::RwLockReadGuard;
+
 use super::{
     Dispatcher,
     attempt::{Failed, commit_failure},
@@ -13,11 +15,14 @@ use crate::{
     Result,
     message::Message,
     retry::Patience,
-    store::{Access, Custody, Ended, Fate, QueueId, Standing, Tx, transact},
+    store::{Access, Connection, Custody, Ended, Fate, QueueId, Standing, Tx, transact},
 };
 
 /// The most arrivals that are stored in one transaction.
 const MOST_LANDED: usize = 1000;
+
+/// What one call of a handler needs. A batch may wait out an outage, so it keeps company only part by part.
+type Seat<'a> = (RwLockReadGuard<'a, ()>, Connection<'a>);
 
 impl Dispatcher {
     /// Sees an arrival to its end together with others like it. Without `rules`, they are stored.
@@ -31,6 +36,11 @@ impl Dispatcher {
             (Plan::Land, None) => true,
             (Plan::Call(_) | Plan::Batch(_), None) => other.message.lane == lane,
             _ => false,
+        };
+        // First, so that the batch has all that comes while it waits for a connection.
+        let mut seat = match &rules {
+            Some(rules) => Some(self.seat(rules).await),
+            None => None,
         };
         let is_out = || rules.is_some_and(|rules| self.board.is_out(rules.route));
         let limit =
@@ -47,7 +57,7 @@ impl Dispatcher {
             let ours: Vec<_> = part.iter().copied().filter(|each| !each.receipt.is_withdrawn()).collect();
             let dealt_with = match &rules {
                 _ if ours.is_empty() => continue,
-                Some(rules) => self.run_part(&ours, rules).await,
+                Some(rules) => self.run_part(seat.take(), &ours, rules).await,
                 None => self.land(&ours).await.map(|()| true),
             };
             match dealt_with {
@@ -86,11 +96,25 @@ impl Dispatcher {
             .await
     }
 
+    async fn seat(&self, rules: &Rules) -> Result<Seat<'_>> {
+        Ok((
+            self.context.company.read().await,
+            self.context.store.connect(Access::Handler(rules.timeout)).await?,
+        ))
+    }
+
     /// Returns whether the part is dealt with. If not, it has failed, and is to be split.
-    async fn run_part(&self, part: &[&Queued], rules: &Rules) -> Result<bool> {
-        // A batch may wait out an outage, so it keeps company only part by part.
-        let _company = self.context.company.read().await;
-        let Err(failed) = self.commit_part(part, rules).await? else { return Ok(true) };
+    async fn run_part(
+        &self,
+        seat: Option<Result<Seat<'_>>>,
+        part: &[&Queued],
+        rules: &Rules,
+    ) -> Result<bool> {
+        let (_company, connection) = match seat {
+            Some(seat) => seat?,
+            None => self.seat(rules).await?,
+        };
+        let Err(failed) = self.commit_part(connection, part, rules).await? else { return Ok(true) };
         match part {
             [guilty] => self.convict(guilty, rules, failed).await?,
             _ if failed.escaped => {
@@ -110,8 +134,12 @@ impl Dispatcher {
         Ok(())
     }
 
-    async fn commit_part(&self, part: &[&Queued], rules: &Rules) -> Result<Result<(), Failed>> {
-        let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
+    async fn commit_part(
+        &self,
+        mut connection: Connection<'_>,
+        part: &[&Queued],
+        rules: &Rules,
+    ) -> Result<Result<(), Failed>> {
         let mut tx = connection.begin().await?;
         let custody = Custody::of(&mut tx).await?;
         let marked = mark(&mut tx, self.queue, part).await?;
@@ -131,7 +159,7 @@ impl Dispatcher {
             }
             // After the handler, so that the holds are locked only briefly.
             self.store_untried(&mut tx, held).await.map_err(commit_failure)?;
-            custody.commit(&mut tx).await.map_err(commit_failure)
+            custody.commit(&mut tx, None).await.map(drop).map_err(commit_failure)
         };
         let ran = ran.await;
         let broken = ran.as_ref().is_err_and(|failed| failed.cut_short) || tx.rollback().await.is_err();

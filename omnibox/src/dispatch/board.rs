@@ -99,6 +99,14 @@ impl State {
         }
     }
 
+    fn release(&mut self, ran: Option<&Running>, next: Option<Stored>) {
+        if let Some(ran) = ran {
+            self.store_if_slow(ran);
+            self.move_on(ran.message.lane);
+        }
+        self.stored.extend(next);
+    }
+
     fn move_on(&mut self, lane: Lane) {
         if let Entry::Occupied(mut line) = self.lanes.entry(lane) {
             match line.get_mut().behind.pop_front() {
@@ -124,14 +132,16 @@ impl Board {
         changed
     }
 
-    pub(super) fn submit(&self, queued: Queued) {
+    pub(super) fn submit(&self, arrivals: Vec<Queued>) {
         self.change(|state| {
-            state.weight += queued.weight();
-            match state.lanes.entry(queued.message.lane) {
-                Entry::Occupied(mut line) => line.get_mut().behind.push_back(queued),
-                Entry::Vacant(free) => {
-                    free.insert(Line::default());
-                    state.ready.push_back(queued);
+            for queued in arrivals {
+                state.weight += queued.weight();
+                match state.lanes.entry(queued.message.lane) {
+                    Entry::Occupied(mut line) => line.get_mut().behind.push_back(queued),
+                    Entry::Vacant(free) => {
+                        free.insert(Line::default());
+                        state.ready.push_back(queued);
+                    }
                 }
             }
         });
@@ -152,16 +162,33 @@ impl Board {
         }
     }
 
-    /// Lets the next message of an arrival's key run, or a stored lane's next head, and takes whichever job is first.
+    /// Lets the next message of an arrival's key run, or a stored lane's next head.
+    pub(super) fn release(&self, ran: Option<&Running>, next: Option<Stored>) {
+        self.change(|state| state.release(ran, next));
+    }
+
+    /// Like [`Self::release`], and takes whichever job is first.
     pub(super) fn finish(&self, ran: Option<&Running>, next: Option<Stored>) -> Option<Job> {
         self.change(|state| {
-            if let Some(ran) = ran {
-                state.store_if_slow(ran);
-                state.move_on(ran.message.lane);
-            }
-            state.stored.extend(next);
+            state.release(ran, next);
             state.pop()
         })
+    }
+
+    /// Takes the first job if it is an arrival that is `wanted`, and no other needs a turn or a look.
+    pub(super) fn take_ahead(&self, wanted: impl Fn(&Queued) -> bool) -> Option<Running> {
+        let State { ready, stored, weight, outages, .. } = &mut *self.state.lock();
+        let plain = stored.is_empty() && outages.all().next().is_none();
+        let next = ready.pop_front_if(|next| plain && wanted(next))?;
+        *weight -= next.weight();
+        Some(Running::begin(next))
+    }
+
+    pub(super) fn put_back(&self, untried: Running) {
+        self.change(|state| {
+            state.weight += untried.weight();
+            state.ready.push_front(untried.cancel());
+        });
     }
 
     /// Takes up to `limit` more arrivals that are `wanted`, to run with the one that runs on `lane`: those behind

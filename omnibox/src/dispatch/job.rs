@@ -105,6 +105,10 @@ impl Running {
     pub(super) fn begin(queued: Queued) -> Self {
         Self { _token: queued.receipt.begin(), queued, since: Instant::now() }
     }
+
+    pub(super) fn cancel(self) -> Queued {
+        self.queued
+    }
 }
 
 impl Deref for Running {

@@ -168,11 +168,14 @@ impl Dispatcher {
         message
     }
 
-    /// Queues a message that has been [read](Self::read) behind the others of its key.
-    pub(crate) fn submit(&self, arrival: Arrival) {
-        let rules =
-            if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
-        self.board.submit(Queued { arrival, rules, pass: Pass::Ordinary });
+    /// Queues messages that have been [read](Self::read), each behind the others of its key.
+    pub(crate) fn submit(&self, arrivals: impl IntoIterator<Item = Arrival>) {
+        let queue = |arrival: Arrival| {
+            let rules =
+                if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
+            Queued { arrival, rules, pass: Pass::Ordinary }
+        };
+        self.board.submit(arrivals.into_iter().map(queue).collect());
     }
 
     /// Reads a stored message as it would be read on arrival. Its lane stays, whatever its id is now.

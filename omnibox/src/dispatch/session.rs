@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{
     Dispatcher,
     attempt::{Failed, commit_failure},
-    job::Job,
+    job::{Job, Queued, Running},
     lanes::Onward,
     plan::{Plan, Rules},
     settle::Verdict,
@@ -31,26 +31,42 @@ impl Dispatcher {
         let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
         let mut tx = connection.begin().await?;
         let custody = Custody::of(&mut tx).await?;
-        let began = Instant::now();
+        let (began, mut marked) = (Instant::now(), None);
         let session = loop {
             if !rules.at_most_once && (self.context.stop.is_cancelled() || job.is_withdrawn()) {
                 // It waited for the connection, and is not wanted any more.
                 break Session::Committed(self.abandon(job));
             }
-            match self.open(&mut tx, job).await? {
-                Seen::New => match self.handle((&mut tx, &custody), job, rules).await {
-                    Ok(()) => {}
+            let seen = match marked.take() {
+                Some(seen) => seen,
+                None => self.open(&mut tx, job).await?,
+            };
+            let stay = |job: &Job| !job.is_suspect() && began.elapsed() < TURN;
+            let ahead = match seen {
+                Seen::New => match self.handle((&mut tx, &custody), job, rules, stay).await {
+                    Ok(ahead) => ahead,
                     Err(failed) if failed.cut_short => return Ok(Session::Failed(failed)),
                     Err(failed) => break Session::Failed(failed),
                 },
                 Seen::KeyHeld => break Session::Unsettled(Verdict::Behind),
                 Seen::Before if matches!(job, Job::Stored(_)) => break Session::Unsettled(Verdict::NotOurs),
                 // Nothing was written, so the transaction can serve the next message.
-                Seen::Before => self.context.stats.counts().duplicates.add(1),
-            }
-            let stay = !job.is_suspect() && began.elapsed() < TURN;
-            let Some(next) = self.finish(job, Onward::Next) else { break Session::Committed(None) };
-            match self.rules_to_follow(&next, rules).filter(|_| stay) {
+                Seen::Before => {
+                    self.context.stats.counts().duplicates.add(1);
+                    None
+                }
+            };
+            let (next, go_on) = match ahead {
+                Some((next, seen)) => {
+                    let (ran, stored) = self.conclude(job, Onward::Next);
+                    self.board.release(ran, stored);
+                    marked = seen;
+                    (Some(Job::Arrived(next)), marked.is_some())
+                }
+                None => (self.finish(job, Onward::Next), stay(job)),
+            };
+            let Some(next) = next else { break Session::Committed(None) };
+            match (go_on && !next.is_suspect()).then(|| follows(self.plan(&next), rules)).flatten() {
                 Some(next_rules) => (*job, *rules) = (next, next_rules),
                 None => break Session::Committed(Some(next)),
             }
@@ -61,12 +77,6 @@ impl Dispatcher {
             Session::Failed(failed) => Session::Failed(Failed { cut_short: broken, ..failed }),
             session => session,
         })
-    }
-
-    /// The rules of a job that can use the transaction that is open, with nothing written first.
-    fn rules_to_follow(&self, job: &Job, last: &Rules) -> Option<Rules> {
-        let Plan::Call(rules) = (!job.is_suspect()).then(|| self.plan(job))? else { return None };
-        (rules.transaction && !rules.at_most_once && rules.timeout == last.timeout).then_some(rules)
     }
 
     /// Makes the message this transaction's own.
@@ -81,20 +91,43 @@ impl Dispatcher {
         }
     }
 
-    /// Runs the handler and commits.
+    /// Runs the handler and commits. If the session is to `stay`, the commit takes the mark of the next arrival along,
+    /// which saves that a round trip. It is returned with what its mark found, unless that failed.
     async fn handle(
         &self,
         (tx, custody): (&mut Tx<'_>, &Custody),
         job: &Job,
         rules: &Rules,
-    ) -> Result<(), Failed> {
+        stay: impl Fn(&Job) -> bool,
+    ) -> Result<Option<(Running, Option<Seen>)>, Failed> {
         job.begin_call();
         self.call_in((tx, custody), (job.message(), &[]), job.history().0, rules).await?;
         if let (Job::Stored(stored), true) = (job, rules.at_most_once) {
             tx.revive(self.queue, stored.claim).await.map_err(commit_failure)?;
         }
-        custody.commit(tx).await.map_err(commit_failure)?;
-        self.succeeded(std::slice::from_ref(job.message()));
-        Ok(())
+        let store = &self.context.store;
+        let wanted = |next: &Queued| {
+            stay(job)
+                && store.can_mark_ahead(next.stream)
+                && follows(self.plan_arrival(next), rules).is_some()
+        };
+        let next = self.board.take_ahead(wanted);
+        let mark = next.as_ref().map(|next| store.mark_ahead(self.queue, next.stream, &next.message));
+        match custody.commit(tx, mark).await {
+            Ok(seen) => {
+                self.succeeded(std::slice::from_ref(job.message()));
+                Ok(next.map(|next| (next, seen)))
+            }
+            Err(error) => {
+                next.into_iter().for_each(|next| self.board.put_back(next));
+                Err(commit_failure(error))
+            }
+        }
     }
+}
+
+/// The rules of a job that can use the transaction that is open, with nothing written first.
+fn follows(plan: Plan, last: &Rules) -> Option<Rules> {
+    let Plan::Call(rules) = plan else { return None };
+    (rules.transaction && !rules.at_most_once && rules.timeout == last.timeout).then_some(rules)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Dispatcher,
-    job::{Job, Stored},
+    job::{Job, Running, Stored},
     lanes::Onward,
     plan::{Plan, Rules},
     session::Session,
@@ -195,12 +195,18 @@ impl Dispatcher {
 
     /// Lets the job's lane move on, and takes the next job that is ready.
     pub(super) fn finish(&self, job: &Job, onward: Onward) -> Option<Job> {
+        let (ran, next) = self.conclude(job, onward);
+        self.board.finish(ran, next)
+    }
+
+    /// What the board is to be told of a job that has ended.
+    pub(super) fn conclude<'j>(&self, job: &'j Job, onward: Onward) -> (Option<&'j Running>, Option<Stored>) {
         match job {
             Job::Arrived(arrival) => {
                 arrival.receipt.done(false);
-                self.board.finish(Some(arrival), None)
+                (Some(arrival), None)
             }
-            Job::Stored(stored) => self.board.finish(None, self.next_in_lane(stored, onward)),
+            Job::Stored(stored) => (None, self.next_in_lane(stored, onward)),
         }
     }
 }

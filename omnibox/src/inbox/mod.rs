@@ -168,20 +168,15 @@ impl Inbox {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
                 let weight = weight(&delivery.record);
                 if self.buffer.available_permits() < weight {
-                    self.submit_rebuilt(&mut arrivals).await;
+                    self.submit(&mut arrivals).await;
                 }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
                 if let Some(receipt) = partition.receive(&delivery, room).await {
                     let message = self.dispatcher.read(Message::read(delivery.record, delivery.origin));
-                    let arrival = Arrival { message, stream: partition.stream(), receipt, at };
-                    if self.rebuilding.load(Relaxed) {
-                        arrivals.push(arrival)
-                    } else {
-                        self.dispatcher.submit(arrival)
-                    }
+                    arrivals.push(Arrival { message, stream: partition.stream(), receipt, at });
                 }
             }
-            self.submit_rebuilt(&mut arrivals).await;
+            self.submit(&mut arrivals).await;
             if let Some(Err(ended)) = handovers.try_join_next() {
                 return Error::task(ended);
             }
@@ -226,19 +221,25 @@ impl Inbox {
         Patience::until_done("add a topic", &assignment.revoked, look_up).await?
     }
 
-    /// Learns which of them were handled before a quiet rewind, and submits them.
-    async fn submit_rebuilt(&self, arrivals: &mut Vec<Arrival>) {
-        if arrivals.is_empty() {
-            return;
+    /// Together, so that a handler of batches finds them together.
+    async fn submit(&self, arrivals: &mut Vec<Arrival>) {
+        if !arrivals.is_empty()
+            && (!self.rebuilding.load(Relaxed) || self.note_quiet(arrivals).await.is_some())
+        {
+            self.dispatcher.submit(arrivals.drain(..));
         }
+    }
+
+    /// Learns which of them were handled before a quiet rewind. `None` if the service stops first.
+    async fn note_quiet(&self, arrivals: &mut [Arrival]) -> Option<()> {
         let Context { store, stop, .. } = &*self.dispatcher.context;
         let messages: Vec<_> = arrivals.iter().map(|each| (each.stream, &*each.message)).collect();
         let look_up = || async {
             transact!(store, Read, |tx| tx.handled_before(self.dispatcher.queue, &messages).await?)
         };
-        let Some(handled) = Patience::until_done("look up marks", stop, look_up).await else { return };
+        let handled = Patience::until_done("look up marks", stop, look_up).await?;
         handled.into_iter().for_each(|index| Arc::make_mut(&mut arrivals[index].message).quiet = true);
-        arrivals.drain(..).for_each(|arrival| self.dispatcher.submit(arrival));
+        Some(())
     }
 
     async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> Infallible {

@@ -118,13 +118,13 @@ impl Message {
 
     /// When the event says that it happened, else when it was sent.
     pub(crate) fn occurred_at(&self) -> DateTime<Utc> {
-        let stated = self.header(OCCURRED_AT).and_then(|text| text.parse().ok());
+        let stated = self.header(OCCURRED_AT).and_then(read_time);
         stated.or_else(|| DateTime::from_timestamp_millis(self.origin.timestamp?)).unwrap_or_default()
     }
 
     /// When its transaction published it, as near as the record tells.
     pub(crate) fn published_at(&self) -> DateTime<Utc> {
-        self.header(PUBLISHED_AT).and_then(|text| text.parse().ok()).unwrap_or_else(|| self.occurred_at())
+        self.header(PUBLISHED_AT).and_then(read_time).unwrap_or_else(|| self.occurred_at())
     }
 
     /// The same on every attempt by `group`, and different for every other message and group.
@@ -141,6 +141,11 @@ fn filled<'a>(record: &'a Record, name: &str) -> Option<&'a [u8]> {
 
 fn id_header(record: &Record) -> Option<&[u8]> {
     filled(record, MESSAGE_ID).or_else(|| filled(record, EVENT_ID))
+}
+
+/// The strict parser is several times as fast, and every message's latency is taken from a time.
+fn read_time(text: &str) -> Option<DateTime<Utc>> {
+    DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| text.parse()).ok()
 }
 
 /// `2`, `v2` and `2.1.0` are all version 2.

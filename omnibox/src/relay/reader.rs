@@ -17,6 +17,10 @@ const PAGE_BYTES: usize = 2 << 20;
 /// The pause after a read starts at the first, and doubles while nothing is published.
 const BUSY_POLL: Duration = Duration::from_millis(1);
 const IDLE_POLL: Duration = Duration::from_millis(250);
+/// The timer rounds this up to its next tick, and a whole millisecond to the one after.
+const NEXT_TICK: Duration = Duration::from_micros(1);
+/// A read that finds more events than this is worth waiting a tick longer for.
+const TRICKLE: usize = 2;
 /// From this pause on, the log is glanced at before it is read.
 const LULL: Duration = Duration::from_millis(32);
 
@@ -79,13 +83,14 @@ impl Reader {
             let Some((progress, more)) = read else { return Ok(()) };
             let page = Page { events, progress };
             pause = if page.events.is_empty() { IDLE_POLL.min(pause * 2) } else { BUSY_POLL };
+            let commit_within = if page.events.len() > TRICKLE { BUSY_POLL } else { NEXT_TICK };
             if !page.progress.is_empty() && pages.send(page).await.is_err() {
                 return Ok(());
             }
             if !more && tokio::time::timeout(pause, published).await.is_ok() {
                 // The commit comes after the publish.
-                pause = BUSY_POLL / 2;
-                tokio::time::sleep(BUSY_POLL).await;
+                pause = BUSY_POLL / 8;
+                tokio::time::sleep(commit_within).await;
             }
         }
     }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt as _;
 use sqlx::{AssertSqlSafe, Connection as _, Pool, pool::PoolConnection};
 use tokio::{runtime::Handle, sync::SemaphorePermit};
 
 use super::{
     AnyTransaction, Store,
-    database::{AnyConnection, AnyPool, AnyPooled, each_driver},
+    database::{AnyConnection, AnyPool, AnyPooled, AnyRow, each_driver},
     handling::GUARD,
     query::{Query, Row, within},
 };
@@ -226,8 +227,8 @@ impl<'c> Tx<'c> {
     }
 
     /// Commits a handler's work, unless it has broken or ended the transaction, and begins the next in the same
-    /// round trip.
-    pub(super) async fn commit_and_chain(&mut self) -> sqlx::Result<()> {
+    /// round trip. That may go on with one statement, whose row is returned if it succeeds.
+    pub(super) async fn commit_and_chain(&mut self, then: Option<String>) -> sqlx::Result<Option<Row>> {
         let script = if self.store.is_postgres() {
             // COMMIT reports no error for a transaction that has failed or ended. CLOSE does.
             format!("CLOSE {GUARD}; COMMIT; {}", self.access.begin_postgres(self.store))
@@ -235,7 +236,24 @@ impl<'c> Tx<'c> {
             // Deferred, so the lock is not taken for nothing: what comes next, if anything, is a write.
             "RELEASE omnibox_handler; COMMIT; BEGIN; SAVEPOINT omnibox_handler".into()
         };
-        self.script(script).await
+        let Some(then) = then else { return self.script(script).await.map(|()| None) };
+        let (script, deadline) = (AssertSqlSafe(format!("{script}; {then}")), self.access.deadline());
+        let (mut finished, mut found) = (0, None);
+        let run = async {
+            each_driver!(AnyTransaction, &mut self.inner, |tx| {
+                let mut results = sqlx::raw_sql(script).fetch_many(&mut **tx);
+                while let Some(result) = results.try_next().await? {
+                    result.either(|_| finished += 1, |row| found = Some(Row(same!(AnyRow)(row))));
+                }
+                Ok(())
+            })
+        };
+        match within(deadline, run).await {
+            Ok(()) => Ok(found),
+            // The second statement is the COMMIT.
+            Err(_) if finished >= 2 => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub(crate) async fn commit(self) -> sqlx::Result<()> {

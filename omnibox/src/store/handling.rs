@@ -11,7 +11,7 @@ use std::{
 
 use sqlx::error::DatabaseError;
 
-use super::{AnyTransaction, Tx, query::within};
+use super::{AnyTransaction, MarkAhead, Seen, Tx, query::within};
 
 /// The cursor that a handler's transaction begins with on PostgreSQL. It fails a COMMIT unless it is closed first, and
 /// ends with its transaction.
@@ -63,10 +63,16 @@ impl Custody {
         tx.for_handler()
     }
 
-    /// Commits the handler's work, as [`Tx::commit_and_chain`] does.
-    pub(crate) async fn commit(&self, tx: &mut Tx<'_>) -> sqlx::Result<()> {
+    /// Commits the handler's work, as [`Tx::commit_and_chain`] does, and marks the message that is to run next.
+    /// If one is given and nothing is learnt of it, the new transaction is only good to roll back.
+    pub(crate) async fn commit(
+        &self,
+        tx: &mut Tx<'_>,
+        next: Option<MarkAhead>,
+    ) -> sqlx::Result<Option<Seen>> {
         self.0.lent.store(false, SeqCst);
-        tx.commit_and_chain().await
+        let row = tx.commit_and_chain(next.map(|next| next.0)).await?;
+        Ok(row.and_then(|row| row.get(0).ok()).map(Seen::of_mark))
     }
 
     /// Whether the handler has ended the transaction that it was lent.

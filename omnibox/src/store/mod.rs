@@ -19,11 +19,11 @@ mod upkeep;
 
 use std::{sync::Arc, time::Instant};
 
-pub(crate) use connection::{Access, Tx, transact};
+pub(crate) use connection::{Access, Connection, Tx, transact};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
 pub use groups::LostRange;
-pub(crate) use groups::{Again, Reader, Seen, Table};
+pub(crate) use groups::{Again, MarkAhead, Reader, Seen, Table};
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
 pub use log::{Capture, Events, LoggedEvent, Operation, Published};
 pub(crate) use log::{Lease, PUBLISHED, Progress, Runs, Snapshot, Writer};

@@ -151,7 +151,7 @@ impl<'c> Query<'c> {
 }
 
 /// A row of either driver.
-pub(super) struct Row(AnyRow);
+pub(super) struct Row(pub(super) AnyRow);
 
 impl Row {
     /// The statements are ours and so are the tables, so the column's type is not checked again.

@@ -78,12 +78,12 @@ impl Member {
         let sent: Vec<_> = self.owed.drain(..).map(|message| (message, Done::default())).collect();
         for (message, done) in &sent {
             let (stream, receipt) = (self.streams[message.record.topic()], Box::new(done.clone()));
-            self.dispatcher.submit(Arrival {
+            self.dispatcher.submit([Arrival {
                 message: self.dispatcher.read(message.clone()),
                 stream,
                 receipt,
                 at: Instant::now(),
-            });
+            }]);
         }
         // Dropping the work is what a crash does to it: the database rolls its transaction back.
         let crashed = tokio::select! {

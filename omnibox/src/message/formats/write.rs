@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::{Map, Value};
 
 use super::{
     Headers, Record,
@@ -68,86 +67,103 @@ impl Format {
         if *self == Self::Bare || !is_our_bare_payload(&record.headers) {
             return Cow::Borrowed(record);
         }
-        let (headers, mut added) = (&record.headers, Vec::new());
-        let wrapper = match self {
-            Self::Bare => None,
-            Self::OmniBoxVersioned => Some((copy(headers, &[SCHEMA_VERSION]), "payload")),
-            Self::OmniBoxEnvelope => Some((omni_box_envelope(headers), "payload")),
-            Self::CloudEventsStructured { source } if record.value.is_some() => {
-                added.push((CONTENT_TYPE.into(), STRUCTURED.into()));
+        let (headers, mut added) = (&record.headers, Headers::default());
+        let mut add = |name: &[u8], value: &str| added.push(name, Some(value.as_bytes()));
+        let payload = record.value.as_deref();
+        let value = match self {
+            Self::Bare => record.value.clone(),
+            Self::OmniBoxVersioned => {
+                payload.map(|payload| wrap(copy(headers, [SCHEMA_VERSION]), "payload", payload))
+            }
+            Self::OmniBoxEnvelope => {
+                payload.map(|payload| wrap(omni_box_envelope(headers), "payload", payload))
+            }
+            Self::CloudEventsStructured { source } if payload.is_some() => {
+                add(CONTENT_TYPE.as_bytes(), STRUCTURED);
                 let all = attributes(headers, source).chain([("datacontenttype", JSON.into())]);
-                Some((all.map(|(name, value)| (name.into(), value.into())).collect(), "data"))
+                payload.map(|payload| wrap(all.map(|(name, value)| (name, Some(value))), "data", payload))
             }
             // Only binary mode can carry a tombstone.
             Self::CloudEventsBinary { source } | Self::CloudEventsStructured { source } => {
-                added.extend(record.value.as_ref().map(|_| (CONTENT_TYPE.into(), JSON.into())));
-                added.extend(
-                    attributes(headers, source).map(|(name, value)| (format!("{PREFIX}{name}"), value)),
-                );
-                None
+                if payload.is_some() {
+                    add(CONTENT_TYPE.as_bytes(), JSON);
+                }
+                attributes(headers, source)
+                    .for_each(|(name, value)| add([PREFIX, name].concat().as_bytes(), &value));
+                record.value.clone()
             }
         };
-        let mut written = record.clone();
-        written.headers = self.headers(headers, &added);
-        if let (Some((members, name)), Some(payload)) = (wrapper, &record.value) {
-            written.value = Some(wrap(members, name, payload));
-        }
-        Cow::Owned(written)
+        let headers = self.headers(headers, &added);
+        Cow::Owned(Record { topic: record.topic.clone(), key: record.key.clone(), value, headers })
     }
 
-    fn headers(&self, own: &Headers, added: &[(String, String)]) -> Headers {
+    fn headers(&self, own: &Headers, added: &Headers) -> Headers {
         // A reader would take these for the format's.
         let misleads = |name: &[u8]| {
             name.eq_ignore_ascii_case(CONTENT_TYPE.as_bytes())
-                || added.iter().any(|(added, _)| added.as_bytes() == name)
-                || (name.starts_with(PREFIX.as_bytes()) && !matches!(self, Self::CloudEventsBinary { .. }))
+                || name.starts_with(PREFIX.as_bytes())
+                    && (!matches!(self, Self::CloudEventsBinary { .. })
+                        || added.iter().any(|(added, _)| added == name))
         };
         // With the time first, our own readers look for a format.
-        let (time, rest): (Vec<_>, Vec<_>) =
-            own.iter().partition(|(name, _)| *name == OCCURRED_AT.as_bytes());
-        let mut headers = Headers::default();
-        for (name, value) in time.into_iter().chain(rest).filter(|(name, _)| !misleads(name)) {
+        let part = |time: bool| own.iter().filter(move |(name, _)| (*name == OCCURRED_AT.as_bytes()) == time);
+        let mut headers = Headers::with_capacity(own.packed().len() + added.packed().len());
+        for (name, value) in
+            part(true).chain(part(false)).filter(|(name, _)| !misleads(name)).chain(added.iter())
+        {
             headers.push(name, value);
-        }
-        for (name, value) in added {
-            headers.push(name.as_bytes(), Some(value.as_bytes()));
         }
         headers
     }
 }
 
-/// These headers as members; null where one is missing.
-fn copy(headers: &Headers, names: &[&str]) -> Map<String, Value> {
-    names.iter().map(|&name| (name.into(), headers.get(name).into())).collect()
+/// A member of a JSON object, whose name needs no escape. `None` is null.
+type Member<'a> = (&'static str, Option<Cow<'a, str>>);
+
+fn copy<'a, const N: usize>(
+    headers: &'a Headers,
+    names: [&'static str; N],
+) -> impl Iterator<Item = Member<'a>> {
+    names.into_iter().map(|name| (name, headers.get(name).map(Cow::from)))
 }
 
-fn omni_box_envelope(headers: &Headers) -> Map<String, Value> {
-    let mut members = copy(headers, &[CORRELATION_ID, CAUSATION_ID]);
+fn omni_box_envelope(headers: &Headers) -> impl Iterator<Item = Member<'_>> {
     let trace = headers.get("trace_id").or_else(|| headers.get(TRACEPARENT)?.split('-').nth(1));
-    members.insert("trace_id".into(), trace.into());
-    members.retain(|_, value| !value.is_null());
-    members.extend(copy(headers, &[SCHEMA_VERSION, EVENT_TYPE, AGGREGATE_TYPE, AGGREGATE_ID]));
-    members.insert("timestamp".into(), headers.get(OCCURRED_AT).into());
-    members
+    copy(headers, [CORRELATION_ID, CAUSATION_ID])
+        .chain([("trace_id", trace.map(Cow::from))])
+        .filter(|(_, value)| value.is_some())
+        .chain(copy(headers, [SCHEMA_VERSION, EVENT_TYPE, AGGREGATE_TYPE, AGGREGATE_ID]))
+        .chain([("timestamp", headers.get(OCCURRED_AT).map(Cow::from))])
 }
 
 fn attributes<'a>(
     headers: &'a Headers,
     source: &'a str,
-) -> impl Iterator<Item = (&'static str, String)> + 'a {
+) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
     let stated = ATTRIBUTES.into_iter().filter_map(move |(attribute, name)| {
         let value = headers.get(name).filter(|value| !value.is_empty());
         Some(match name {
-            SOURCE => (attribute, utf8_percent_encode(value.unwrap_or(source), NOT_IN_URI).to_string()),
-            _ => (attribute, value?.to_owned()),
+            SOURCE => (attribute, utf8_percent_encode(value.unwrap_or(source), NOT_IN_URI).into()),
+            _ => (attribute, value?.into()),
         })
     });
-    std::iter::once(("specversion", "1.0".to_owned())).chain(stated)
+    std::iter::once(("specversion", "1.0".into())).chain(stated)
 }
 
-/// Adds the payload to an object that has members already. It is not parsed, so no digit of it changes.
-fn wrap(members: Map<String, Value>, name: &str, payload: &[u8]) -> Vec<u8> {
-    let object = Value::Object(members).to_string();
-    let open = object.strip_suffix('}').unwrap_or(&object);
-    [open.as_bytes(), b",\"", name.as_bytes(), b"\":", payload, b"}"].concat()
+/// An object of these members and the payload. That is not parsed, so no digit of it changes.
+fn wrap<'a>(members: impl Iterator<Item = Member<'a>>, name: &str, payload: &[u8]) -> Vec<u8> {
+    let mut object = Vec::with_capacity(payload.len() + 320);
+    let open = |object: &mut Vec<u8>, name: &str| {
+        let before = if object.is_empty() { "{\"" } else { ",\"" };
+        [before, name, "\":"].iter().for_each(|part| object.extend_from_slice(part.as_bytes()));
+    };
+    for (name, value) in members {
+        open(&mut object, name);
+        // Any text has a form in JSON, and a vector takes any number of bytes.
+        let _ = serde_json::to_writer(&mut object, &value);
+    }
+    open(&mut object, name);
+    object.extend_from_slice(payload);
+    object.push(b'}');
+    object
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     message::Message,
-    store::{QueueId, StreamId, Tx, query::Query},
+    store::{QueueId, Store, StreamId, Tx, query::Query},
 };
 
 /// What the group knows of a message that has just arrived.
@@ -17,6 +17,37 @@ pub(crate) enum Seen {
     /// Earlier messages of its key are waiting or dead.
     KeyHeld,
     New,
+}
+
+impl Seen {
+    /// From whether the message's lane is held, which a mark says unless it was there before.
+    pub(in crate::store) fn of_mark(held: Option<bool>) -> Self {
+        held.map_or(Self::Before, |held| if held { Self::KeyHeld } else { Self::New })
+    }
+}
+
+/// What [`Tx::mark`] does, as a statement without arguments, so that it can share a round trip.
+pub(crate) struct MarkAhead(pub(in crate::store) String);
+
+impl Store {
+    pub(crate) fn can_mark_ahead(&self, stream: StreamId) -> bool {
+        self.is_postgres() && stream.imported().is_none()
+    }
+
+    /// Only numbers and digests go into its text.
+    pub(crate) fn mark_ahead(
+        &self,
+        QueueId(queue, era): QueueId,
+        stream: StreamId,
+        message: &Message,
+    ) -> MarkAhead {
+        let (prefix, stream, id, lane) =
+            (self.schema().prefix(self.0.dialect), stream.0, message.mark, message.lane.0);
+        MarkAhead(format!(
+            "SELECT {prefix}mark_ahead({stream}, '{id}', {}, {queue}, '{lane}', {era})",
+            sent_at(message)
+        ))
+    }
 }
 
 fn sent_at(message: &Message) -> i64 {
@@ -119,10 +150,10 @@ impl Tx<'_> {
         };
         let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));
         let marked = with_imported(query.bind(queue.0).bind(message.lane.0).bind(queue.1), stream, message)
-            .optional(|row| Ok(if row.get(0)? { Seen::KeyHeld } else { Seen::New }))
+            .optional(|row| row.get(0))
             .await
             .map_err(name_the_era)?;
-        Ok(marked.unwrap_or(Seen::Before))
+        Ok(Seen::of_mark(marked))
     }
 
     /// Like [`Self::mark`], for a handler that is marked afterwards.

@@ -6,7 +6,7 @@ mod partitions;
 mod rewind;
 
 pub(crate) use import::Table;
-pub(crate) use marks::Seen;
+pub(crate) use marks::{MarkAhead, Seen};
 pub use partitions::LostRange;
 pub(crate) use partitions::Reader;
 pub(crate) use rewind::Again;

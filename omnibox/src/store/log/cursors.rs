@@ -13,12 +13,14 @@ pub(crate) struct Lease {
     pub holder: Uuid,
     pub length: Duration,
     epoch: Uuid,
+    /// The position that was saved last. No stored gap is above it.
+    saved: i64,
 }
 
 impl Lease {
     /// Not held yet.
     pub(crate) fn new(queue: QueueId, holder: Uuid, length: Duration) -> Self {
-        Self { queue, holder, length, epoch: Uuid::nil() }
+        Self { queue, holder, length, epoch: Uuid::nil(), saved: 0 }
     }
 }
 
@@ -60,6 +62,7 @@ impl Tx<'_> {
             .optional(|row| Ok(Some(row.get(0)?).zip(row.get(1)?)))
             .await?;
         let Some(passed) = passed else { return Ok(None) };
+        lease.saved = passed.map_or(0, |(position, _)| position);
         let gaps = self.query("SELECT low, high FROM omnibox.gaps WHERE queue = $1").bind(lease.queue.0);
         let gaps = gaps.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
         Ok(Some(Progress { passed, gaps: gaps.into_iter().collect() }))
@@ -86,7 +89,8 @@ impl Tx<'_> {
             .count()
             .await?;
         if saved > 0 {
-            self.save_gaps(lease.queue, &progress.gaps).await?;
+            self.save_gaps(lease.queue, &progress.gaps, lease.saved).await?;
+            lease.saved = progress.passed.map_or(lease.saved, |(position, _)| position);
         }
         Ok(saved > 0)
     }
@@ -95,13 +99,14 @@ impl Tx<'_> {
         &mut self,
         relay: QueueId,
         gaps: &BTreeMap<i64, Option<i64>>,
+        stored_up_to: i64,
     ) -> sqlx::Result<()> {
         if gaps.is_empty() {
             return Ok(());
         }
         self.query("DELETE FROM omnibox.gaps WHERE queue = $1 AND low IN (SELECT gone FROM {rows gone=$2})")
             .bind(relay.0)
-            .column(gaps.keys().copied())
+            .column(gaps.range(..=stored_up_to).map(|(low, _)| *low))
             .run()
             .await?;
         let open = || gaps.iter().filter_map(|(&low, &high)| Some((low, high?)));

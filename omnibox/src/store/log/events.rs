@@ -251,7 +251,7 @@ impl Tx<'_> {
             overlaps
         });
         gaps.extend(all.into_iter().map(|(low, high)| (low, Some(high))));
-        self.save_gaps(relay, &gaps).await
+        self.save_gaps(relay, &gaps, i64::MAX).await
     }
 
     /// Whether the relay has sent, stored or filtered out the event at this position.

@@ -115,7 +115,11 @@ impl Tx<'_> {
         queue: QueueId,
         lanes: impl Iterator<Item = Lane>,
     ) -> sqlx::Result<HashSet<Lane>> {
-        let query = self.query("SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane {among $2}");
+        let query = self.query(if self.store.is_postgres() {
+            "SELECT unnest(omnibox.held_among($1, $2))"
+        } else {
+            "SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane = $2"
+        });
         let held = query.bind(queue.0).column(lanes.map(|lane| lane.0)).all(|row| row.get(0).map(Lane));
         Ok(held.await?.into_iter().collect())
     }
