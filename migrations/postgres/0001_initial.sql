@@ -426,6 +426,16 @@ BEGIN
 END
 $$;
 
+-- Marks all of these messages, or none if one has been marked before. That takes half the time of ON CONFLICT.
+CREATE FUNCTION omnibox.mark_if_new(integer[], uuid[], bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO omnibox.marks (stream, id, sent_at) SELECT unnest($1), unnest($2), unnest($3) ORDER BY 2;
+    RETURN true;
+EXCEPTION WHEN unique_violation THEN
+    RETURN false;
+END
+$$;
+
 -- A handler's transaction has a cursor WITH HOLD over this, which would be run to its end at a COMMIT.
 CREATE FUNCTION omnibox.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

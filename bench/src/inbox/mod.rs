@@ -1,5 +1,6 @@
 //! Handling messages, with one INSERT each.
 
+mod bare;
 pub(crate) mod handlers;
 pub(crate) mod obix;
 pub(crate) mod ours;
@@ -52,11 +53,14 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     });
     let batches = contest.enter("omnibox, batches", || live(many, InBatches::handlers()));
     let obix_batches = contest.enter("obix, batches", || checked(obix_many, many, obix::in_batches));
+    let bare_batches = contest.enter("bare batches", || checked(empty, many, bare::run));
 
     for (baseline, target) in [(pgbench, 0.8), (textbook, 2.0), (obix, 2.0)] {
         contest.compare(ours, baseline, Some(AtLeast(target)));
     }
     contest.compare(batches, obix_batches, Some(AtLeast(2.0)));
+    contest.compare(batches, bare_batches, None);
+    contest.compare(bare_batches, obix_batches, None);
     for drained in [stored, landed] {
         contest.compare(drained, ours, Some(AtLeast(0.7)));
     }

@@ -60,6 +60,7 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     {
         contest.compare(hindered, ours, Some(AtLeast(target)));
     }
+    contest.compare(bare, obix, None);
     contest.compare(snapshot, textbook_snapshot, None);
     contest.run(options.repeats, &options.only).await
 }

@@ -8,6 +8,7 @@ use super::{
     Dispatcher,
     attempt::{Failed, commit_failure},
     board::PROBE_INTERVAL,
+    forming::Turn,
     job::{Job, Queued},
     plan::{Plan, Rules},
 };
@@ -26,7 +27,12 @@ type Seat<'a> = (RwLockReadGuard<'a, ()>, Connection<'a>);
 
 impl Dispatcher {
     /// Sees an arrival to its end together with others like it. Without `rules`, they are stored.
-    pub(super) async fn in_batch(&self, job: &Job, rules: Option<Rules>) -> Option<Job> {
+    pub(super) async fn in_batch(
+        &self,
+        job: &Job,
+        rules: Option<Rules>,
+        turn: Option<Turn<'_>>,
+    ) -> Option<Job> {
         let Job::Arrived(first) = job else { return None };
         let lane = first.message.lane;
         let alike = |other: &Queued| match (self.plan_arrival(other), rules) {
@@ -37,6 +43,9 @@ impl Dispatcher {
             (Plan::Call(_) | Plan::Batch(_), None) => other.message.lane == lane,
             _ => false,
         };
+        if let Some((turn, size)) = turn.as_ref().zip(rules.and_then(|rules| rules.batch_size)) {
+            turn.linger(&self.board, size).await;
+        }
         // First, so that the batch has all that comes while it waits for a connection.
         let mut seat = match &rules {
             Some(rules) => Some(self.seat(rules).await),
@@ -46,6 +55,7 @@ impl Dispatcher {
         let limit =
             if is_out() { 1 } else { rules.and_then(|rules| rules.batch_size).unwrap_or(MOST_LANDED) };
         let others = self.board.gather(lane, limit - 1, alike);
+        let _running = turn.map(Turn::end);
         let all: Vec<&Queued> = std::iter::once(first).chain(&others).map(|each| &**each).collect();
 
         // Halves run in order, and a failure that is stored holds its key, so each key keeps its order.

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    job::{BUFFER_BYTES, Job, Pass, Queued, Running, Stored},
+    job::{BUFFER_BYTES, Job, LEAST_WEIGHT, Pass, Queued, Running, Stored},
     outages::Outages,
 };
 use crate::{message::Lane, router::RouteId};
@@ -189,6 +189,11 @@ impl Board {
             state.weight += untried.weight();
             state.ready.push_front(untried.cancel());
         });
+    }
+
+    /// Whether as much is waiting as a batch of this many small messages.
+    pub(super) fn has_enough_for(&self, size: usize) -> bool {
+        self.state.lock().weight >= CROWDED.min((size - 1) * LEAST_WEIGHT)
     }
 
     /// Takes up to `limit` more arrivals that are `wanted`, to run with the one that runs on `lane`: those behind

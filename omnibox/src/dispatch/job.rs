@@ -17,10 +17,11 @@ use crate::{
 /// What a group keeps in memory. When either is reached, the broker is asked for no more.
 pub(crate) const BUFFER_BYTES: usize = 32 << 20;
 const BUFFER_MESSAGES: usize = 10_000;
+pub(super) const LEAST_WEIGHT: usize = BUFFER_BYTES / BUFFER_MESSAGES;
 
 /// How much of the buffer a record takes.
 pub(crate) fn weight(record: &Record) -> usize {
-    record.size().clamp(BUFFER_BYTES / BUFFER_MESSAGES, BUFFER_BYTES)
+    record.size().clamp(LEAST_WEIGHT, BUFFER_BYTES)
 }
 
 /// What the source of a message wants to know, and can tell.

@@ -5,6 +5,7 @@ mod attempt;
 mod batch;
 mod board;
 mod claims;
+mod forming;
 mod idle;
 mod job;
 mod lanes;
@@ -36,6 +37,7 @@ pub(crate) use worker::FRESH;
 
 use self::{
     board::Board,
+    forming::Forming,
     job::{Pass, Queued, Stored},
     lanes::Lanes,
     plan::Plan,
@@ -128,6 +130,7 @@ pub(crate) struct Dispatcher {
     pub policy: Policy,
     target: Arc<dyn Target>,
     board: Board,
+    forming: Forming,
     lanes: Mutex<Lanes>,
     /// Rung when there may be more to claim.
     look_again: Notify,
@@ -154,6 +157,7 @@ impl Dispatcher {
             queue,
             policy,
             target,
+            forming: Forming::default(),
             lanes: Mutex::default(),
             look_again: Notify::new(),
             registered: Registered::default(),

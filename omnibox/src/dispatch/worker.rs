@@ -42,11 +42,24 @@ impl Dispatcher {
     /// Starts over for as long as the database is out. Returns the job to do next, if one is ready.
     async fn see_through(&self, mut job: Job) -> Option<Job> {
         let (company, stop) = (&self.context.company, &self.context.stop);
-        let mut patience = Patience::new();
+        let (mut patience, mut turn) = (Patience::new(), None);
         loop {
             let plan = self.plan(&job);
-            let guards = match (self.policy.role, &plan) {
-                (Role::Relay, _) | (_, Plan::Batch(_)) => (None, None),
+            if let (Plan::Batch(rules), false) = (&plan, job.is_withdrawn()) {
+                if let Some(turn) = turn.take().or_else(|| self.forming.try_turn()) {
+                    return self.in_batch(&job, Some(*rules), Some(turn)).await;
+                }
+                // It joins the batch that is forming.
+                if let Job::Arrived(arrival) = job {
+                    self.board.put_back(arrival);
+                }
+                turn = Some(stop.run_until_cancelled(self.forming.turn()).await?);
+                job = self.board.finish(None, None)?;
+                continue;
+            }
+            turn = None;
+            let guards = match self.policy.role {
+                Role::Relay => (None, None),
                 _ if job.is_suspect() => (Some(company.write().await), None),
                 _ => (None, Some(company.read().await)),
             };
@@ -76,7 +89,7 @@ impl Dispatcher {
         let verdict = match plan {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
-            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules)).await),
+            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules), None).await),
             Plan::Bury(reason) => self.bury(job, reason).await,
             Plan::Unreadable(reason) => {
                 // The reason may quote the payload, so it is stored and not logged.
@@ -97,7 +110,7 @@ impl Dispatcher {
             },
         };
         let onward = match (&*job, &verdict) {
-            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None).await),
+            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None, None).await),
             (Job::Arrived(arrival), _) => {
                 self.settle_arrival(arrival, &verdict).await.map(|()| Onward::Next)?
             }

@@ -10,6 +10,9 @@ use crate::{
     store::{QueueId, Store, StreamId, Tx, query::Query},
 };
 
+/// From this many messages on, it pays to try first whether all are new.
+const MANY: usize = 32;
+
 /// What the group knows of a message that has just arrived.
 pub(crate) enum Seen {
     /// It has been handled or stored.
@@ -198,6 +201,16 @@ impl Tx<'_> {
     ) -> sqlx::Result<Vec<bool>> {
         // They are all of one group.
         let imported = messages.first().and_then(|(stream, _)| stream.imported());
+        if imported.is_none() && messages.len() >= MANY && self.store.is_postgres() {
+            let query = self.over_marks(
+                "SELECT 1 WHERE CASE WHEN {current $4 $5} THEN omnibox.mark_if_new($1, $2, $3) END",
+                queue,
+                messages,
+            );
+            if query.count().await? > 0 {
+                return Ok(vec![true; messages.len()]);
+            }
+        }
         let sql = match imported {
             None => {
                 "INSERT INTO omnibox.marks (stream, id, sent_at)
@@ -214,13 +227,7 @@ impl Tx<'_> {
             ),
         };
         let each = || messages.iter().map(|(_, message)| *message);
-        let mut query = self
-            .query(sql)
-            .column(messages.iter().map(|(stream, _)| stream.0))
-            .column(each().map(|message| message.mark))
-            .column(each().map(sent_at))
-            .bind(queue.0)
-            .bind(queue.1);
+        let mut query = self.over_marks(sql, queue, messages);
         if let Some(imported) = imported {
             query = query.bind(imported.0).column(each().map(place_of)).column(each().map(handled_since));
         }
@@ -228,5 +235,14 @@ impl Tx<'_> {
             query.all(|row| Ok((row.get(0)?, row.get(1)?))).await.map_err(name_the_era)?,
         );
         Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
+    }
+
+    fn over_marks(&mut self, sql: &str, queue: QueueId, messages: &[(StreamId, &Message)]) -> Query<'_> {
+        self.query(sql)
+            .column(messages.iter().map(|(stream, _)| stream.0))
+            .column(messages.iter().map(|(_, message)| message.mark))
+            .column(messages.iter().map(|(_, message)| sent_at(message)))
+            .bind(queue.0)
+            .bind(queue.1)
     }
 }
