@@ -6,7 +6,7 @@ use omnibox::{Failure as _, Handlers, On, admin::MessageState::*};
 use sqlx::{Postgres, pool::PoolOptions};
 
 use super::World;
-use crate::support::{Gate, Running, Step, TestDriver, eventually, keyed, step};
+use crate::support::{Broker, Gate, Running, Step, TestDriver, eventually, keyed, step};
 
 /// Runs each step's key as SQL, whatever comes of it.
 fn careless() -> Handlers<(), Postgres> {
@@ -37,7 +37,9 @@ async fn a_transaction_that_cannot_commit_is_a_failure() {
     world
         .produce([step("SELECT 1 / 0", 1), step("INSERT INTO late VALUES (1), (1)", 2), step("SELECT 1", 3)])
         .await;
-    let service = world.consume(careless()).await;
+    // One worker, so that each commit takes the next message's mark along.
+    let service =
+        Running::start(world.builder().consume(world.settings().concurrency(1), careless(), ())).await;
     eventually!(world.states().await == [Dead, Dead] && service.stats.handled() == 1);
     assert_eq!(world.effects().await["careless"], [3]);
     for dead in world.stored().await {
@@ -45,6 +47,30 @@ async fn a_transaction_that_cannot_commit_is_a_failure() {
             if dead.record().key() == Some(b"SELECT 1 / 0") { "returned Ok after" } else { "late_n_key" };
         assert!(dead.error.as_ref().unwrap().contains(cause), "{:?}", dead.error);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_does_not_wait_for_the_replica_that_has_the_next_message() {
+    let (world, id) = (World::on(Broker::new(), 1).await, uuid::Uuid::now_v7());
+    let taken = step("b", 1).raw().header("event_id", id.to_string());
+    world.broker.produce("steps", [step("a", 1).raw(), taken, step("c", 1).raw()]).await;
+    let builder = world.builder().consume(world.settings().concurrency(1), world.handlers(|_| Ok(())), ());
+    let service = builder.build().await.unwrap();
+    let (stats, mut other) = (service.stats(), world.pool.begin().await.unwrap());
+    Postgres::execute(
+        &mut other,
+        format!("INSERT INTO omnibox.marks SELECT 0, id, '{id}' FROM omnibox.streams"),
+    )
+    .await
+    .unwrap();
+    let watch = async {
+        eventually!(stats.handled() == 1);
+        other.commit().await.unwrap();
+        eventually!(stats.handled() == 2);
+    };
+    service.run_until(watch).await.unwrap();
+    assert_eq!(world.effects().await, keyed([step("a", 1), step("c", 1)]));
+    assert_eq!((stats.duplicates(), stats.failures()), (1, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -61,19 +87,19 @@ async fn a_statement_that_outlives_its_handler_is_ended_by_the_server() {
 async fn one_messages_settings_do_not_reach_the_next() {
     let world = World::new().await;
     world.execute("DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$").await;
-    world.produce((0..20).map(|n| step("a", n))).await;
+    world.produce((0..20).map(|n| step(n % 4, n))).await;
     let handlers = Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |_, tx, _| {
         Box::pin(async move {
             let ask = "SELECT concat_ws(' ', current_setting('transaction_isolation'), current_setting('enable_seqscan'),
-                nullif(current_setting('app.tenant', true), '')), set_config('app.tenant', 'acme', true)";
+                current_setting('lock_timeout'), nullif(current_setting('app.tenant', true), '')), set_config('app.tenant', 'acme', true)";
             let settings: String = sqlx::query_scalar(ask).fetch_one(&mut **tx).await?;
             Ok(step(settings, 0).apply(tx).await?)
         })
     });
     let builder = world.builder_on(Postgres::pool(&world.database.url, PoolOptions::new()));
-    let service = Running::start(builder.consume(world.settings(), handlers, ())).await;
+    let service = Running::start(builder.consume(world.settings().concurrency(1), handlers, ())).await;
     eventually!(service.stats.handled() == 20);
-    assert_eq!(Vec::from_iter(world.effects().await.keys()), ["read committed on"]);
+    assert_eq!(Vec::from_iter(world.effects().await.keys()), ["read committed on 0"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
