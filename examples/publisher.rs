@@ -56,7 +56,7 @@ async fn main() -> anyhow::Result<()> {
 
     let mut tx = pool.begin().await?;
     for (topic, text) in [("orders", "placed"), ("audit", "signed in"), ("orders", "paid")] {
-        service.outbox().publish(&mut tx, Draft::json(topic, "note", &text)?.key("order-1")).await?;
+        service.outbox().publish(&mut tx, Draft::json(topic, "note", 1, &text)?.key("order-1")).await?;
     }
     tx.commit().await?;
 

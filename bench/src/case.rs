@@ -73,7 +73,7 @@ impl Case {
     /// Puts the events in omnibox's log, and returns their ids.
     pub(crate) async fn publish<DB: omnibox::Database>(&self, pool: &Pool<DB>) -> Result<Vec<Uuid>> {
         let draft =
-            |order: &Order| Ok(Draft::json(TOPIC, self.event_type(order.number), order)?.key(&order.key));
+            |order: &Order| Ok(Draft::json(TOPIC, self.event_type(order.number), 1, order)?.key(&order.key));
         let (mut tx, mut ids) = (pool.begin().await?, Vec::new());
         for batch in self.orders().chunks(self.per_statement()) {
             let drafts = batch.iter().map(draft).collect::<Result<Vec<_>>>()?;

@@ -108,6 +108,7 @@ mod manual {
     pages! {
         Readme: "README.md",
         Handlers: "docs/handlers.md",
+        Monitoring: "docs/monitoring.md",
         Pipeline: "docs/pipeline.md",
         Kafka: "docs/kafka.md",
         Publishing: "docs/publishing.md",

@@ -82,7 +82,7 @@ fn one_trace_runs_from_the_request_through_the_relay_to_each_attempt() {
                 if step.attempt() < 3 {
                     return Err(format!("cannot book {}", step.key).into());
                 }
-                Outbox::new().publish(tx, Draft::json("news", "applied", &1)?).await?;
+                Outbox::new().publish(tx, Draft::json("news", "applied", 1, &1)?).await?;
                 Ok(())
             })
         });

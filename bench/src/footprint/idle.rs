@@ -21,7 +21,10 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     let case = &Case::new(options.workload, 2);
     let length = Duration::from_secs(options.idle_seconds);
 
-    let mut contest = Contest::new("Idle service", &[Column("% of a core", 2), Column("statements/s", 1)]);
+    let mut contest = Contest::new(
+        "Idle service",
+        &[Column("% of a core", 2), Column("queries/s", 1), Column("with SETs", 1)],
+    );
     let ours = contest.enter("omnibox", || {
         let run = async |db: &_| effects::checked(db, case.count, run(server, db, case, length)).await;
         server.empty(&[effects::TABLE]).once(run)
@@ -32,7 +35,7 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
 }
 
 /// An event before shows that the service has started, and one after that it was still listening.
-async fn run(server: &Server, database: &Database, case: &Case, length: Duration) -> Result<[f64; 2]> {
+async fn run(server: &Server, database: &Database, case: &Case, length: Duration) -> Result<[f64; 3]> {
     let (broker, orders) = (case.broker()?, case.orders());
     server.count_statements(database).await?;
     let child = Child::start(Parts::RelayAndGroup, database, broker.address())?;
@@ -53,5 +56,9 @@ async fn run(server: &Server, database: &Database, case: &Case, length: Duration
     child.stop().await?;
 
     let seconds = (ended - began).as_secs_f64();
-    Ok([(cpu - cpu_before) / seconds * 100.0, (statements - statements_before) / seconds])
+    Ok([
+        (cpu - cpu_before) / seconds * 100.0,
+        (statements.0 - statements_before.0) / seconds,
+        (statements.1 - statements_before.1) / seconds,
+    ])
 }

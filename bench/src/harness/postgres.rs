@@ -68,9 +68,11 @@ impl Server {
     }
 
     /// How many it has counted.
-    pub(crate) async fn statements(&self, database: &Database) -> Result<f64> {
-        let sql = "SELECT sum(calls)::float8 FROM pg_stat_statements JOIN pg_database ON oid = dbid WHERE datname = $1";
-        Ok(sqlx::query_scalar(sql).bind(database.name()).fetch_one(&self.0.pool).await?)
+    /// How many have run: without those that only set a parameter, and with them.
+    pub(crate) async fn statements(&self, database: &Database) -> Result<(f64, f64)> {
+        let sql = "SELECT sum(calls) FILTER (WHERE query NOT LIKE 'SET %')::float8, sum(calls)::float8
+                   FROM pg_stat_statements JOIN pg_database ON oid = dbid WHERE datname = $1";
+        Ok(sqlx::query_as(sql).bind(database.name()).fetch_one(&self.0.pool).await?)
     }
 
     /// Copying files ends in a checkpoint, so no run pays for the writes of its set-up.

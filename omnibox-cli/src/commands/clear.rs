@@ -39,7 +39,7 @@ impl Clear {
         }
         let (mut which, admin) = (self.filter.messages()?, console.admin().await?);
         if !self.numbers.is_empty() {
-            which = which.ids(self.numbers);
+            which = which.numbers(self.numbers);
         }
         // What comes while the operator reads the question is not agreed to.
         which = which.up_to(admin.newest_message().await?);

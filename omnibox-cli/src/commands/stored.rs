@@ -52,7 +52,7 @@ impl List {
             for message in page.iter().take(room) {
                 json.push(summary(message));
                 rows.push(row(message));
-                after = message.id;
+                after = message.number;
             }
         }
         console.answer(json, || {
@@ -72,7 +72,7 @@ pub(super) fn table(rows: impl IntoIterator<Item = [String; 9]>) -> Vec<String> 
 
 pub(super) fn row(message: &StoredMessage) -> [String; 9] {
     [
-        message.id.to_string(),
+        message.number.to_string(),
         message.state.to_string(),
         format!("{} {}", message.queue.role(), message.queue.name()),
         message.record().topic().into(),
@@ -87,7 +87,7 @@ pub(super) fn row(message: &StoredMessage) -> [String; 9] {
 /// All but the payload, the headers and the history.
 pub(super) fn summary(message: &StoredMessage) -> Value {
     json!({
-        "number": message.id,
+        "number": message.number,
         "queue": message.queue,
         "state": message.state,
         "holds_key": message.holds_key,
@@ -118,7 +118,7 @@ impl Show {
         console.answer(json, || {
             let holds = if message.holds_key { "" } else { ", and holds no key" };
             let mut lines = vec![
-                format!("Message {} is {} in {}{holds}.", message.id, message.state, message.queue),
+                format!("Message {} is {} in {}{holds}.", message.number, message.state, message.queue),
                 format!(
                     "  topic     {}{}",
                     record.topic(),

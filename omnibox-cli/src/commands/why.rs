@@ -111,7 +111,12 @@ fn hold_lines(
                 message.queue
             ),
         },
-        format!("  Message {} ({}, id {}) {state}.", message.id, message.event_type, message.message_id()),
+        format!(
+            "  Message {} ({}, id {}) {state}.",
+            message.number,
+            message.event_type,
+            message.message_id()
+        ),
     ];
     lines.extend(message.error.as_ref().map(|error| format!("  Error: {error}")));
     lines.push(match (behind.value, message.holds_key) {
@@ -128,7 +133,7 @@ fn hold_lines(
 
 /// What each command is for, and the command.
 fn cures(Hold { message, wait, .. }: &Hold, console: &Console) -> Vec<(&'static str, String)> {
-    let number = message.id.to_string();
+    let number = message.number.to_string();
     let retry = if *wait == Wait::Operator { "Once the cause is fixed:" } else { "To try it at once:" };
     let retry = (matches!(wait, Wait::Operator | Wait::Retry(_)) && message.error.is_some())
         .then_some((retry, "retry"));

@@ -23,7 +23,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     let set = route
         .set
         .as_ref()
-        .map_or_else(|| quote!(add_the_omnibox_handlers_macro_to_this_module), ToTokens::to_token_stream);
+        .map_or_else(|| quote!(add_the_omnibox_handlers_macro_or_use_super_star), ToTokens::to_token_stream);
     let kind = match route.takes {
         Takes::Version(..) => quote!(OneVersion),
         Takes::AnyVersion(_) | Takes::AnyType => quote!(AnyVersion),

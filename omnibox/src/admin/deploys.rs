@@ -28,7 +28,7 @@ impl Admin {
         loop {
             let page = self.messages(Messages::of(Queue::group(group)).after(after), PAGE).await?;
             let Some(last) = page.last() else { return Ok(found) };
-            after = last.id;
+            after = last.number;
             found.extend(page.into_iter().filter_map(|mut stored| {
                 policy.intake.hooks.apply(&mut stored.message);
                 if let Some(why) = stored.message.fault().map(str::to_owned) {

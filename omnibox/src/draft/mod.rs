@@ -55,21 +55,22 @@ impl Draft {
     /// # Errors
     /// [`Error::InvalidEvent`] if it has no form in JSON.
     pub fn new<E: Publishable>(event: &E) -> Result<Self> {
-        let draft = Self::json(E::topic(), E::EVENT_TYPE, event)?;
-        Ok(Self { version: E::VERSION, key: event.key(), ..draft })
+        let draft = Self::json(E::topic(), E::EVENT_TYPE, E::VERSION, event)?;
+        Ok(Self { key: event.key(), ..draft })
     }
 
-    /// Any JSON, as version 1 and without a key.
+    /// Any JSON, without a key. A handler migrates it from the version that is stated here.
     ///
     /// # Errors
     /// [`Error::InvalidEvent`] if it has no form in JSON.
     pub fn json(
         topic: impl Into<Cow<'static, str>>,
         event_type: impl Into<Cow<'static, str>>,
+        version: u32,
         payload: &(impl Serialize + ?Sized),
     ) -> Result<Self> {
         let payload = encode_json(payload).map_err(|error| Error::InvalidEvent(error.to_string()))?;
-        Ok(Self::of(topic.into(), event_type.into(), Some(payload)))
+        Ok(Self { version, ..Self::of(topic.into(), event_type.into(), Some(payload)) })
     }
 
     /// A record without a value, which on a compacted topic deletes its key. Its type is `tombstone`.

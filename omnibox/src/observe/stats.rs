@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,10 +17,10 @@ use super::{Labels, Metric};
 use crate::{message::Message, store::Role};
 
 /// Live counts of what this process has done since it was built, over all its relays and groups.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Stats(Arc<Counts>);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Counts {
     pub relayed: Tally,
     pub handled: Tally,
@@ -34,7 +35,7 @@ pub(crate) struct Counts {
 }
 
 /// The process's count, and one queue's metric.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Tally(Arc<AtomicU64>, Option<Counter>);
 
 impl Tally {
@@ -118,5 +119,18 @@ impl Stats {
             durations: Mutex::default(),
             labels,
         }))
+    }
+}
+
+impl fmt::Debug for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stats")
+            .field("relayed", &self.relayed())
+            .field("handled", &self.handled())
+            .field("duplicates", &self.duplicates())
+            .field("skipped", &self.skipped())
+            .field("stale", &self.stale())
+            .field("failures", &self.failures())
+            .finish()
     }
 }

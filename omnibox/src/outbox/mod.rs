@@ -125,7 +125,7 @@ async fn append(mut writer: Writer<'_>, drafts: &[Draft]) -> Result<Vec<Publishe
 }
 
 async fn write(writer: &mut Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
-    let published = writer.append(drafts).await?;
+    let published = writer.append(drafts).await.map_err(|error| writer.schema().explain(error))?;
     PUBLISHED.notify_waiters();
     if drafts.iter().any(Draft::is_delayed) {
         promote::DELAYED.notify_waiters();

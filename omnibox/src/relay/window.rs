@@ -117,8 +117,10 @@ impl Window {
 
     /// Sends the keys that have many events waiting, as far as the sink takes them. `sent` sees each record.
     pub(super) fn send_runs(&mut self, sink: &dyn Sink, mut sent: impl FnMut((usize, &Record))) {
-        let mut long =
-            self.sendable.iter().filter(|first| self.line(**first).nth(SHORTEST_RUN - 1).is_some());
+        // Events without a key share a line only by having one id, and an inbox may finish them in any order.
+        let is_long =
+            |first: usize| self.line(first).nth(SHORTEST_RUN - 1).is_some_and(|(_, last)| last.key.is_some());
+        let mut long = self.sendable.iter().filter(|first| is_long(**first));
         let (mut runs, mut next) = (Vec::new(), long.next());
         let mut room = next.map_or(0, |_| sink.room_for_runs());
         while let Some(&first) = next {

@@ -56,12 +56,12 @@ macro_rules! __mount_handlers {
 
         // A handler whose module lacks the line reports that it cannot find this name.
         #[allow(non_camel_case_types)]
-        type add_the_omnibox_handlers_macro_to_this_module = HandlersOfThisModule;
+        type add_the_omnibox_handlers_macro_or_use_super_star = HandlersOfThisModule;
 
         /// The event handlers of this module.
         #[allow(private_interfaces, unreachable_pub)]
         pub fn handlers() -> $crate::Handlers<$state, $database> {
-            add_the_omnibox_handlers_macro_to_this_module::handlers()
+            add_the_omnibox_handlers_macro_or_use_super_star::handlers()
         }
     };
     ([$vis:vis $name:ident] [$state:ty] [$database:ty]) => {

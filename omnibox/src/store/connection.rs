@@ -125,14 +125,24 @@ impl Store {
         Ok(Connection { pooled, store: self, access, in_doubt: false, share })
     }
 
-    /// Reads with one statement and no transaction, for the polls of a service that has nothing to do. It is planned
-    /// anew each time, so it needs no settings to stay on an index as its table grows.
+    /// Reads in one round trip, for the polls of a service that has nothing to do. The statement is planned anew each
+    /// time, so it stays on an index as its table grows.
     pub(super) async fn glance<T>(
         &self,
         template: &str,
         read: impl Fn(&Row) -> sqlx::Result<T>,
     ) -> sqlx::Result<Vec<T>> {
         let mut connection = self.connect(Access::Read).await?;
+        // A serializable read could fail the host's writers, and the rows come as text.
+        let template = &if self.is_postgres() {
+            format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL DateStyle = ISO;
+                 SET LOCAL statement_timeout = {}; {template}",
+                STATEMENT_TIMEOUT.as_millis()
+            )
+        } else {
+            template.into()
+        };
         connection.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut connection.pooled, |inner| same!(AnyConnection)(inner));
         let rows = Query::new(inner, self.schema(), template, Access::Read.deadline())

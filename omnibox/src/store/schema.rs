@@ -30,6 +30,14 @@ impl Schema {
         &self.0
     }
 
+    /// For the error of a statement that names no tables but ours.
+    pub(crate) fn explain(&self, error: sqlx::Error) -> Error {
+        let missing = error.as_database_error().is_some_and(|error| {
+            error.code().is_some_and(|code| code == "42P01") || error.message().starts_with("no such table")
+        });
+        if missing { Error::NotMigrated { schema: self.name().into() } } else { error.into() }
+    }
+
     /// What stands before a table's name.
     pub(super) fn prefix(&self, dialect: Dialect) -> String {
         match dialect {

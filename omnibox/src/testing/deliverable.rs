@@ -34,8 +34,8 @@ impl sealed::IntoRecord for Draft {
 impl<E: EventSchema> sealed::IntoRecord for &E {
     fn into_record(self, topic_of: &dyn Fn(&str) -> String) -> Record {
         let topic = E::TOPIC.map_or_else(|| topic_of(E::EVENT_TYPE), String::from);
-        let draft = or_fail(Draft::json(topic, E::EVENT_TYPE, self));
-        Draft { version: E::VERSION, key: self.key(), ..draft }.into_record(topic_of)
+        let draft = or_fail(Draft::json(topic, E::EVENT_TYPE, E::VERSION, self));
+        Draft { key: self.key(), ..draft }.into_record(topic_of)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Outcome, Record, message::Message};
 /// Where a message stands after a [`Delivery`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Status {
+pub enum DeliveryStatus {
     /// Its handler succeeded, and its writes are committed.
     Handled,
     /// Its handler, or a step, skipped it or found it stale.
@@ -37,7 +37,7 @@ pub struct Delivery {
     /// The group's name.
     pub group: String,
     /// Where the message stands now.
-    pub status: Status,
+    pub status: DeliveryStatus,
     /// How the call of its handler ended, steps and commit included. `None` if there was no call, or a crash.
     pub outcome: Option<Outcome>,
     /// The error's text, or why it is stored without one. It may quote the payload.
@@ -54,16 +54,16 @@ impl Delivery {
     }
 
     /// # Panics
-    /// Unless the status is [`Status::Handled`], with what happened instead.
+    /// Unless the status is [`DeliveryStatus::Handled`], with what happened instead.
     #[track_caller]
     pub fn assert_handled(&self) -> &Self {
-        self.assert(Status::Handled)
+        self.assert(DeliveryStatus::Handled)
     }
 
     /// # Panics
     /// Unless this is the status, with what happened instead.
     #[track_caller]
-    pub fn assert(&self, status: Status) -> &Self {
+    pub fn assert(&self, status: DeliveryStatus) -> &Self {
         let error = self.error.as_ref().map(|error| format!("\nerror: {error}")).unwrap_or_default();
         assert!(self.status == status, "expected {status:?}, but got {self:?}{error}");
         self

@@ -12,7 +12,7 @@ use std::{
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
-    Delivery, Status,
+    Delivery, DeliveryStatus,
     watch::{Faults, Sighting, Watch, same_place},
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Member {
     /// Runs what is owed and what is due, to the end or to a crash. Returns a delivery for each message that was
     /// owed, in order, and then one for each stored message that ran.
     pub(super) async fn run(&mut self, service: &Omnibox) -> Result<Vec<Delivery>> {
-        let newest = self.stored().await?.last().map_or(0, |stored| stored.id);
+        let newest = self.stored().await?.last().map_or(0, |stored| stored.number);
         let sent: Vec<_> = self.owed.drain(..).map(|message| (message, Done::default())).collect();
         for (message, done) in &sent {
             let (stream, receipt) = (self.streams[message.record.topic()], Box::new(done.clone()));
@@ -100,11 +100,11 @@ impl Member {
         for (message, done) in sent {
             let seen = take(&mut sightings, |seen| same_place(&seen.message, &message));
             // A row from before belongs to an earlier delivery of the same record.
-            let row = take(&mut stored, |row| row.id > newest && same_place(&row.message, &message));
-            let mut status = Status::Duplicate;
+            let row = take(&mut stored, |row| row.number > newest && same_place(&row.message, &message));
+            let mut status = DeliveryStatus::Duplicate;
             if !done.0.load(Relaxed) {
                 self.owed.push(message.clone());
-                status = Status::Crashed;
+                status = DeliveryStatus::Crashed;
             }
             deliveries.push(
                 self.report(seen.unwrap_or(Sighting { message, status, outcome: None, error: None }), row),
@@ -138,15 +138,15 @@ impl Member {
     fn report(&self, seen: Sighting, row: Option<StoredMessage>) -> Delivery {
         let Sighting { message, mut status, mut outcome, mut error } = seen;
         let attempts = row.as_ref().map_or(0, |row| row.attempts);
-        if let Some(row) = row.filter(|_| status != Status::Crashed) {
+        if let Some(row) = row.filter(|_| status != DeliveryStatus::Crashed) {
             // A batch may have succeeded with it, and then not committed.
-            outcome = outcome.filter(|_| status != Status::Handled);
+            outcome = outcome.filter(|_| status != DeliveryStatus::Handled);
             status = match row.state {
-                MessageState::Dead => Status::Dead,
-                MessageState::Unhandled => Status::Unhandled,
-                MessageState::Waiting if outcome.is_some() => Status::Retrying,
-                MessageState::Waiting if row.error.is_some() => Status::AwaitingHandler,
-                MessageState::Waiting => Status::Behind,
+                MessageState::Dead => DeliveryStatus::Dead,
+                MessageState::Unhandled => DeliveryStatus::Unhandled,
+                MessageState::Waiting if outcome.is_some() => DeliveryStatus::Retrying,
+                MessageState::Waiting if row.error.is_some() => DeliveryStatus::AwaitingHandler,
+                MessageState::Waiting => DeliveryStatus::Behind,
             };
             error = row.error;
         }

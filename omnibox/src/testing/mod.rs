@@ -10,7 +10,7 @@ mod published;
 mod watch;
 
 pub use deliverable::Deliverable;
-pub use delivery::{Delivery, Status};
+pub use delivery::{Delivery, DeliveryStatus};
 pub use kit::Kit;
 
 /// A new, empty SQLite database in memory. It lasts as long as the pool.

@@ -12,7 +12,7 @@ use futures_util::{FutureExt as _, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Status;
+use super::DeliveryStatus;
 use crate::{
     HandlerError, Outcome,
     dispatch::Watcher,
@@ -33,7 +33,7 @@ pub(super) struct Faults {
 pub(super) struct Sighting {
     pub message: Arc<Message>,
     /// Unless it turns out to be stored.
-    pub status: Status,
+    pub status: DeliveryStatus,
     pub outcome: Option<Outcome>,
     pub error: Option<String>,
 }
@@ -64,7 +64,13 @@ impl Watch {
         timers.extract_if(.., |(_, left)| left.is_zero()).map(|(lane, _)| lane).collect()
     }
 
-    fn note(&self, message: &Message, status: Status, outcome: Option<Outcome>, error: Option<String>) {
+    fn note(
+        &self,
+        message: &Message,
+        status: DeliveryStatus,
+        outcome: Option<Outcome>,
+        error: Option<String>,
+    ) {
         let mut sightings = self.sightings.lock();
         sightings.retain(|seen| !same_place(&seen.message, message));
         let message = Message::read(message.record.clone(), message.origin);
@@ -79,25 +85,25 @@ impl Watcher for Watch {
 
     fn called(&self, messages: Vec<Arc<Message>>, succeeded: bool) -> BoxFuture<'static, ()> {
         if self.faults.crash.swap(false, Relaxed) {
-            messages.iter().for_each(|message| self.note(message, Status::Crashed, None, None));
+            messages.iter().for_each(|message| self.note(message, DeliveryStatus::Crashed, None, None));
             self.crashed.notify_one();
             return std::future::pending().boxed();
         }
         if succeeded {
             messages
                 .iter()
-                .for_each(|message| self.note(message, Status::Handled, Some(Outcome::Done), None));
+                .for_each(|message| self.note(message, DeliveryStatus::Handled, Some(Outcome::Done), None));
         }
         std::future::ready(()).boxed()
     }
 
     fn failed(&self, message: &Message, error: &HandlerError) {
         // Any other failure leaves the message stored.
-        self.note(message, Status::Skipped, Some(error.outcome()), Some(error.to_string()));
+        self.note(message, DeliveryStatus::Skipped, Some(error.outcome()), Some(error.to_string()));
     }
 
     fn ignored(&self, message: &Message) {
-        self.note(message, Status::Ignored, None, None);
+        self.note(message, DeliveryStatus::Ignored, None, None);
     }
 
     fn postpone(&self, message: &Message, delay: Duration) -> Duration {

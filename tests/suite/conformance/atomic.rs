@@ -38,10 +38,10 @@ async fn an_invalid_event_is_refused_and_the_transaction_goes_on() {
     let valid = || Draft::new(&step("a", 1)).unwrap();
     let mut tx = world.pool.begin().await.unwrap();
     for (draft, complaint) in [
-        (Draft::json("no spaces", "t", &1).unwrap(), "a topic holds only"),
-        (Draft::json("", "t", &1).unwrap(), "a topic has 1 to 249"),
-        (Draft::json("t", "a\0b", &1).unwrap(), "no control characters"),
-        (Draft::json("t", "t", &"x".repeat(983_039)).unwrap(), "at most 983040 bytes"),
+        (Draft::json("no spaces", "t", 1, &1).unwrap(), "a topic holds only"),
+        (Draft::json("", "t", 1, &1).unwrap(), "a topic has 1 to 249"),
+        (Draft::json("t", "a\0b", 1, &1).unwrap(), "no control characters"),
+        (Draft::json("t", "t", 1, &"x".repeat(983_039)).unwrap(), "at most 983040 bytes"),
         (valid().version(0), "a version is"),
         (valid().version(u32::MAX), "a version is"),
         (valid().key("a\0b"), "no NUL"),
@@ -52,7 +52,7 @@ async fn an_invalid_event_is_refused_and_the_transaction_goes_on() {
         let refused = outbox.publish_all(&mut tx, [valid(), draft]).await.unwrap_err();
         assert!(matches!(&refused, Error::InvalidEvent(why) if why.contains(complaint)), "{refused}");
     }
-    assert!(matches!(Draft::json("t", "t", &[f64::NAN]), Err(Error::InvalidEvent(_))));
+    assert!(matches!(Draft::json("t", "t", 1, &[f64::NAN]), Err(Error::InvalidEvent(_))));
     outbox.publish(&mut tx, valid()).await.unwrap();
     tx.commit().await.unwrap();
     assert_eq!(world.count("omnibox.log").await, 1);
@@ -62,7 +62,7 @@ async fn an_invalid_event_is_refused_and_the_transaction_goes_on() {
 async fn a_record_is_the_bare_payload_with_our_headers() {
     let (world, began) = (World::on(Broker::new(), 16).await, Utc::now() - chrono::Duration::seconds(1));
     let (id, payload) = (Uuid::now_v7(), json!({"text": "'); DROP TABLE x; -- \u{0} {now} omnibox.log é"}));
-    let draft = Draft::json("steps", "odd", &payload).unwrap();
+    let draft = Draft::json("steps", "odd", 1, &payload).unwrap();
     world.publish([draft.id(id).version(7).key("foobar").header("tenant", "a\né")]).await;
     let _relay = world.relay().await;
 
@@ -82,7 +82,7 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_largest_event_that_is_accepted_reaches_the_broker() {
     let world = World::new().await;
-    let draft = Draft::json("steps", "t".repeat(255), &"x".repeat(983_038)).unwrap();
+    let draft = Draft::json("steps", "t".repeat(255), 1, &"x".repeat(983_038)).unwrap();
     let long = "m".repeat(255);
     let draft = draft.key("k".repeat(4096)).source(&long).aggregate(&long, &long).tenant_id(&long);
     let draft = draft.correlation_id(&long).causation_id(&long).traceparent(&long);

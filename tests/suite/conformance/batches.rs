@@ -27,7 +27,7 @@ async fn apply_all(
 ) -> HandlerResult {
     seen.sizes.lock().unwrap().push(steps.len());
     seen.outage.map_or(Ok(()), |outage| outage.check()).transient()?;
-    omnibox::Outbox::new().publish(tx, omnibox::Draft::json("echoes", "echo", &0)?).await?;
+    omnibox::Outbox::new().publish(tx, omnibox::Draft::json("echoes", "echo", 1, &0)?).await?;
     for step in steps {
         step.apply(tx).await?;
         match (&*step.key, step.n, step.attempt()) {

@@ -40,7 +40,7 @@ impl Change {
         let draft = |Step { key, n }| match self {
             _ if n % 3 != 1 => Draft::new(&step(key, n)),
             Self::Version => Draft::new(&Stride { key, number: n }),
-            Self::Type => Draft::json("steps", "leap", &step(&key, n)).map(|draft| draft.key(key)),
+            Self::Type => Draft::json("steps", "leap", 1, &step(&key, n)).map(|draft| draft.key(key)),
         };
         steps(numbers).map(|step| draft(step).unwrap()).collect()
     }
@@ -104,7 +104,7 @@ async fn a_type_that_is_published_first_is_kept_for_a_replay() {
 
     let _new = world.consume(Change::Type.new_binary(&world)).await;
     for message in world.stored().await {
-        world.retry(message.id).await;
+        world.retry(message.number).await;
     }
     eventually!(world.count("effects").await == 48);
     assert!(world.effects().await.values().all(|numbers| *numbers == [0, 2, 3, 5, 1, 4]));

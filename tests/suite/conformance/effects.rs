@@ -22,7 +22,7 @@ async fn echo(
     outbox: Outbox,
 ) -> HandlerResult {
     step.apply(tx).await?;
-    outbox.publish(tx, Draft::json("echoes", "echo", &step.attempt())?).await?;
+    outbox.publish(tx, Draft::json("echoes", "echo", 1, &step.attempt())?).await?;
     let attempt = step.attempt();
     calls.lock().unwrap().push(step);
     if attempt == 1 { Err("not yet".into()) } else { Ok(()) }

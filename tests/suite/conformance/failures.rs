@@ -23,10 +23,10 @@ async fn a_dead_message_holds_its_key_until_it_is_retried() {
     let dead = world.stored().await.remove(0);
     assert_eq!((dead.attempts, dead.error.as_deref(), service.stats.failures()), (3, Some("broken"), 3));
     fault.mend();
-    assert!(world.retry(dead.id).await);
+    assert!(world.retry(dead.number).await);
     eventually!(world.count("effects").await == 8);
     assert_eq!(world.effects().await["a"], [1, 2, 3, 4]);
-    assert!(!world.retry(dead.id).await);
+    assert!(!world.retry(dead.number).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -37,7 +37,7 @@ async fn a_permanent_failure_is_dead_at_once_and_discarding_it_frees_the_key() {
         .consume(world.handlers(|step| if step.n == 1 { Err("never").permanent() } else { Ok(()) }))
         .await;
     eventually!(world.states().await == [Dead, Waiting]);
-    assert!(world.discard(world.stored().await[0].id).await);
+    assert!(world.discard(world.stored().await[0].number).await);
     world.produce([step("a", 1), step("a", 3)]).await;
     eventually!(world.count("effects").await == 2);
     assert_eq!((world.effects().await["a"].clone(), service.stats.failures()), (vec![2, 3], 1));
@@ -57,7 +57,7 @@ async fn a_handler_without_a_transaction_holds_its_key_too() {
     world.produce([step("a", 2)]).await;
     eventually!(world.states().await == [Dead, Waiting]);
     fault.mend();
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     assert_eq!([handled.recv().await, handled.recv().await], [Some(1), Some(2)]);
     eventually!(world.stored().await.is_empty());
 }
@@ -120,7 +120,7 @@ async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
         Running::start(world.builder().consume(world.settings().concurrency(1), gate.plain(|| Ok(())), ()))
             .await;
     eventually!(gate.reached() == 1);
-    let id = world.stored().await[0].id;
+    let id = world.stored().await[0].number;
     world.retry(id).await;
     eventually!(world.count("omnibox.holds WHERE claim IS NOT NULL").await == 1);
     world.discard(id).await;
@@ -146,7 +146,7 @@ async fn a_retry_during_the_last_attempt_still_gives_a_full_budget() {
     let service = world.consume(handlers).await;
     world.produce([step("a", 1)]).await;
     eventually!(gate.reached() == 1);
-    assert!(world.retry(world.stored().await[0].id).await);
+    assert!(world.retry(world.stored().await[0].number).await);
     gate.open();
     eventually!(world.states().await == [Dead]);
     assert_eq!((gate.reached(), service.stats.failures()), (2, 6));

@@ -55,7 +55,7 @@ async fn each_format_is_stored_raw_and_read_again_when_drained() {
     );
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
-    world.retry(stored[0].id).await;
+    world.retry(stored[0].number).await;
     eventually!(world.stored().await.is_empty());
     assert_eq!(world.effects().await["a"], Vec::from_iter(0..=10));
 }

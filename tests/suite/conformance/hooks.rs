@@ -71,7 +71,7 @@ async fn a_hook_applies_to_checks_and_to_every_message_that_is_drained() {
         "{found:?}"
     );
     let _service = consume(&world, group, true).await;
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     eventually!(world.count("effects").await == 2 && world.states().await == [Dead]);
 }
 
@@ -86,7 +86,7 @@ async fn a_keyless_message_is_not_stranded_when_a_new_hook_changes_its_id() {
     let handlers = world.handlers(|step| if step.attempt() < 3 { Err("again".into()) } else { Ok(()) });
     let _service =
         Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     eventually!(world.count("effects").await == 1 && world.count("omnibox.holds").await == 0);
 }
 
@@ -113,7 +113,7 @@ async fn a_keyless_message_with_a_hooked_id_can_be_retried() {
     let failing = consume(&world, world.settings().read_with(read_line), false).await;
     eventually!(world.states().await == [Dead]);
     failing.stop().await;
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     let _service = consume(&world, world.settings().read_with(read_line), true).await;
     eventually!(world.count("effects").await == 1);
 }

@@ -48,7 +48,7 @@ async fn the_longest_key_is_taken_once_per_topic() {
     let (key, topics) = (random(2048), [random(249), random(249)]);
     for repeated in [false, true] {
         for topic in topics.clone() {
-            let draft = Draft::json(topic, "t", &1).unwrap().idempotency_key(&key);
+            let draft = Draft::json(topic, "t", 1, &1).unwrap().idempotency_key(&key);
             assert_eq!(
                 Outbox::new().publish_standalone(&world.pool, draft).await.unwrap().repeated,
                 repeated

@@ -37,7 +37,7 @@ async fn a_topic_that_only_a_newer_binary_handles_waits_for_it() {
     let notes = On::<i64>::version("notes", "note", 1);
     let handlers = world.handlers(|_| Ok(())).handle(notes, |_, _| async { Ok(()) });
     let mut new = local(&world).consume(world.settings(), handlers, ()).build().await.unwrap();
-    world.publish(["notes", "nobody"].map(|topic| Draft::json(topic, "note", &1).unwrap())).await;
+    world.publish(["notes", "nobody"].map(|topic| Draft::json(topic, "note", 1, &1).unwrap())).await;
     let cycle = new.run_once().await.unwrap();
     assert_eq!((cycle.handled, cycle.complete, world.stored().await.len()), (1, true, 0));
 }
@@ -104,7 +104,7 @@ async fn a_cycle_runs_what_is_due_and_leaves_the_rest() {
     let cycle = service.run_once().await.unwrap();
     assert_eq!((cycle.handled, cycle.failures, cycle.complete), (0, 1, true));
     fault.mend();
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     assert_eq!(service.run_once().await.unwrap().handled, 2);
 }
 

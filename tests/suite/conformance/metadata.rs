@@ -58,7 +58,7 @@ async fn a_handlers_event_inherits_from_its_cause() {
 
     let handlers = Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, _| {
         Box::pin(async move {
-            let echo = Draft::json("echoes", "echo", &step.n)?.key("a");
+            let echo = Draft::json("echoes", "echo", 1, &step.n)?.key("a");
             let echo = if step.n == 3 {
                 echo.tenant_id("own").correlation_id("own").causation_id("own")
             } else {
@@ -98,7 +98,7 @@ fn a_cause_can_be_named_outside_a_handler() {
 async fn a_plain_header_cannot_stand_for_metadata() {
     let world = World::new().await;
     for name in ["source", "tenant_id", "correlation_id", "causation_id", "traceparent", "aggregate_id"] {
-        let draft = Draft::json("steps", "t", &Value::Null).unwrap().header(name, "x");
+        let draft = Draft::json("steps", "t", 1, &Value::Null).unwrap().header(name, "x");
         let refused = Outbox::new().publish_standalone(&world.pool, draft).await.unwrap_err();
         assert!(matches!(&refused, Error::InvalidEvent(why) if why.contains(name)), "{refused}");
     }

@@ -19,7 +19,7 @@ fn text(record: &Record) -> String {
 }
 
 fn draft(json: &str) -> Draft {
-    Draft::json("steps", "any", &json.parse::<serde_json::Value>().unwrap()).unwrap().key("a")
+    Draft::json("steps", "any", 1, &json.parse::<serde_json::Value>().unwrap()).unwrap().key("a")
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -53,9 +53,9 @@ async fn status_and_filters_show_what_is_stored() {
         (all().error_contains("no b"), 1),
         (all().error_contains("%"), 0),
         (all().message_id(stored[2].message_id()), 1),
-        (all().ids([stored[0].id, stored[5].id, -1]), 2),
-        (all().ids([]), 0),
-        (all().after(stored[3].id), 2),
+        (all().numbers([stored[0].number, stored[5].number, -1]), 2),
+        (all().numbers([]), 0),
+        (all().after(stored[3].number), 2),
         (all().since(status.at), 0),
         (all().until(status.at), 6),
         (Queue::relay("default").into(), 0),
@@ -159,7 +159,7 @@ async fn each_attempts_error_is_kept_and_an_outage_counts_once() {
     outage.mend();
     eventually!(world.states().await == [Dead]);
     for round in 1..=9 {
-        world.retry(world.stored().await[0].id).await;
+        world.retry(world.stored().await[0].number).await;
         eventually!(world.states().await == [Dead]);
         let history = world.stored().await.remove(0).history;
         let errors: Vec<_> = history.iter().map(|setback| (setback.attempts, &*setback.error)).collect();

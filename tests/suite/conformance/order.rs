@@ -97,7 +97,7 @@ async fn a_relay_holds_a_dead_events_key_through_a_restart() {
     world.publish([&step("a", 3), &step("b", 2)]).await;
     eventually!(world.unsent().await.len() == 3 && relay.stats.relayed() == 1);
     assert_eq!(world.delivered(2), keyed([step("b", 1), step("b", 2)]));
-    assert!(world.retry(world.unsent().await[0].id).await);
+    assert!(world.retry(world.unsent().await[0].number).await);
     assert_eq!(world.delivered(5)["a"], [1, 2, 3]);
 }
 

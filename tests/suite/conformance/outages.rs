@@ -76,7 +76,9 @@ async fn one_sick_topic_pins_neither_the_cursor_nor_other_topics() {
     world.broker.mock().topic_error("steps", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
     let relay = world.relay().await;
     for n in 0..10 {
-        world.publish([Draft::new(&step("a", n)).unwrap(), Draft::json("healthy", "t", &n).unwrap()]).await;
+        world
+            .publish([Draft::new(&step("a", n)).unwrap(), Draft::json("healthy", "t", 1, &n).unwrap()])
+            .await;
     }
     eventually!(relay.stats.relayed() == 10 && world.number("position FROM omnibox.relays").await == 20);
     eventually!(relay.stats.failures() > 1);

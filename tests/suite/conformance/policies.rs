@@ -51,7 +51,7 @@ async fn a_message_that_is_put_off_holds_its_key_until_then_and_spends_nothing()
     assert_eq!((world.stored().await[0].attempts, service.stats.failures()), (0, 1));
 
     early.mend();
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     eventually!(service.stats.handled() == 2);
     assert_eq!(world.effects().await["a"], [1, 2]);
 }
@@ -71,7 +71,7 @@ async fn a_handler_has_its_own_retries_and_timeout_and_may_release_its_key() {
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
     for dead in world.stored().await {
-        world.retry(dead.id).await;
+        world.retry(dead.number).await;
     }
     eventually!(world.count("effects").await == 4);
     assert_eq!(world.effects().await["a"], [1, -1]);

@@ -179,7 +179,7 @@ async fn each_relay_has_its_own_filter_and_cursor() {
     let [by_topic, by_type, by_key] = <[MemoryQueue; 3]>::default();
     let out = Picky(MemoryQueue::default(), |_| async { Err("out").transient() });
     world.publish(&[step("a", 1), step("b", 2)]).await;
-    world.publish([Draft::json("other", "note", &step("c", 3)).unwrap()]).await;
+    world.publish([Draft::json("other", "note", 1, &step("c", 3)).unwrap()]).await;
     let builder = world
         .builder()
         .relay_with(Relay::new("topic").topics(["steps"]).publisher(by_topic.clone()))
@@ -209,7 +209,7 @@ async fn an_event_that_the_filter_panics_on_is_neither_sent_nor_lost() {
 
     fault.mend();
     for message in world.unsent().await {
-        world.retry(message.id).await;
+        world.retry(message.number).await;
     }
     eventually!(world.unsent().await.is_empty());
     assert_eq!(steps_in(&queue), [step("c", 4), step("a", 1), step("a", 3)]);

@@ -15,7 +15,7 @@ fn announcing(fault: &Fault) -> Handlers<(), Db> {
         let result = if step.key == "bad" { fault.check() } else { Ok(()) };
         Box::pin(async move {
             step.apply(tx).await?;
-            Outbox::new().publish(tx, Draft::json("news", "applied", &step.n)?).await?;
+            Outbox::new().publish(tx, Draft::json("news", "applied", 1, &step.n)?).await?;
             result.permanent()
         })
     })
@@ -105,7 +105,7 @@ async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
     world.resume().await;
     eventually!(world.states().await == [Dead, Waiting]);
     fault.mend();
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     world.check_effects().await;
 }
 
@@ -146,7 +146,7 @@ async fn a_stored_message_that_cannot_come_again_stays_ahead_of_its_key() {
     world.resume().await;
     eventually!(world.states().await == [Dead, Waiting]);
     fault.mend();
-    world.retry(world.stored().await[0].id).await;
+    world.retry(world.stored().await[0].number).await;
     world.check_effects().await;
 }
 

@@ -27,6 +27,8 @@ async fn many_replicas_migrate_at_once_beside_the_hosts_own_migrations() {
 
     let unmigrated = Omnibox::builder(database.pool.clone(), Kafka::new("127.0.0.1:1")).relay().build().await;
     assert!(matches!(unmigrated, Err(Error::NotMigrated { .. })));
+    let unpublished = Outbox::new().publish_standalone(&database.pool, &step("a", 1)).await;
+    assert!(matches!(unpublished, Err(Error::NotMigrated { .. })), "{unpublished:?}");
     let replicas = (0..8).map(|_| {
         let admin = Admin::new(Db::pool(&database.url, PoolOptions::new()));
         tokio::spawn(async move { admin.migrate().await.unwrap() })

@@ -132,7 +132,7 @@ async fn an_event_too_large_to_send_leaves_a_dead_letter_without_its_value() {
     let world = World::mocked().await;
     let small = world.broker.kafka().set("message.max.bytes", "2000");
     world.broker.create_topic("dead", 1).await;
-    world.publish([Draft::json("steps", "big", &"x".repeat(5000)).unwrap()]).await;
+    world.publish([Draft::json("steps", "big", 1, &"x".repeat(5000)).unwrap()]).await;
     let relay = Relay::default().step(DeadLetters::topic(small.clone(), "dead"));
     let _relay = Running::start(omnibox::Omnibox::builder(world.pool.clone(), small).relay_with(relay)).await;
     let (_, letter) = world.broker.read("dead", |seen| !seen.is_empty()).remove(0);

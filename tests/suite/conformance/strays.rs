@@ -81,7 +81,7 @@ async fn an_unhandled_type_holds_nothing_and_can_be_replayed() {
         async { Ok(()) }
     });
     let _service = world.consume(handlers).await;
-    assert!(world.retry(world.stored().await[0].id).await);
+    assert!(world.retry(world.stored().await[0].number).await);
     eventually!(world.stored().await.is_empty());
     assert_eq!(*replayed.lock().unwrap(), [serde_json::json!({"key": "a", "n": 1})]);
 }

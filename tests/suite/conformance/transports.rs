@@ -32,14 +32,14 @@ async fn what_cannot_be_handled_is_stored_and_holds_only_its_key(world: World, e
     let handlers = world.handlers(move |step| if step.n == 0 { broken.check().permanent() } else { Ok(()) });
     let _service = Running::start(service(&world, &ends, handlers)).await;
     world.publish(&[step("a", 0), step("a", 1), step("b", 2)]).await;
-    world.publish([Draft::json("steps", "unheard of", &1).unwrap()]).await;
+    world.publish([Draft::json("steps", "unheard of", 1, &1).unwrap()]).await;
     eventually!(world.stored().await.len() == 3 && world.count("effects").await == 1);
     eventually!(world.states().await.contains(&MessageState::Dead));
     assert!(world.states().await.contains(&MessageState::Unhandled));
 
     fault.mend();
     let dead = world.stored().await.into_iter().find(|message| message.state == MessageState::Dead);
-    world.retry(dead.unwrap().id).await;
+    world.retry(dead.unwrap().number).await;
     eventually!(world.count("effects").await == 3);
     assert_eq!(world.effects().await["a"], [0, 1]);
 }

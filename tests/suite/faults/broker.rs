@@ -111,6 +111,6 @@ async fn a_record_that_is_too_large_is_dead_and_those_around_it_go_through() {
     world.write([step("large", 2)]).await;
     eventually!(world.unsent().await.len() == 2);
     assert_eq!(Tap::on(&world.broker).to_the_end().iter().filter(|step| step.key == "large").count(), 0);
-    assert!(world.retry(world.unsent().await[0].id).await);
+    assert!(world.retry(world.unsent().await[0].number).await);
     world.check_at_rest().await;
 }

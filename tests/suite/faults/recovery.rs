@@ -112,7 +112,7 @@ async fn a_dump_with_work_in_every_stage_is_restored_into_a_new_cluster() {
         ..world
     };
     world.execute("ALTER TABLE effects DROP CONSTRAINT refused").await;
-    assert!(world.retry(world.stored().await[0].id).await);
+    assert!(world.retry(world.stored().await[0].number).await);
     let (_service, traffic) = (Service::of(&world).start(), Traffic::steady(&new.url));
     world.write([step("late", 2)]).await;
     world.progress(200).await;

@@ -18,7 +18,7 @@ impl World {
 
 /// The relay's window holds 12 MiB, which is about 125 of these.
 fn large(n: i64) -> Draft {
-    Draft::json("sick", "t", &"x".repeat(100_000)).unwrap().key(n.to_string())
+    Draft::json("sick", "t", 1, &"x".repeat(100_000)).unwrap().key(n.to_string())
 }
 
 /// The service starts while `steps` is sick.
@@ -27,7 +27,7 @@ async fn steps_wait_while_another_topic_flows(world: &World, heal: impl FnOnce()
     let mut service = Service::of(world).start();
     for round in 0..2 {
         world.write(steps(round * 50..round * 50 + 50)).await;
-        world.publish([Draft::json("healthy", "t", &round).unwrap()]).await;
+        world.publish([Draft::json("healthy", "t", 1, &round).unwrap()]).await;
         world.broker.read("healthy", |seen| seen.len() as i64 > round);
         eventually!(world.unsent().await.len() as i64 == round * 50 + 50);
     }

@@ -45,7 +45,7 @@ async fn a_local_handler_that_always_exits_ends_dead_and_its_key_resumes_on_a_re
     drop(child);
     assert!((3..=5).contains(&deaths), "{deaths}");
 
-    assert!(world.retry(world.stored().await[0].id).await);
+    assert!(world.retry(world.stored().await[0].number).await);
     let mended = Omnibox::builder(world.pool.clone(), Transport::local());
     let _service = Running::start(mended.consume(world.settings(), world.handlers(|_| Ok(())), ())).await;
     world.check_effects().await;

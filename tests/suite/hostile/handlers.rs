@@ -85,7 +85,7 @@ async fn each_ends_dead(scripts: &[(&str, u32, &str)], in_batches: bool) {
             fault.mend();
         }
         for each in dead {
-            assert!(world.retry(each.id).await);
+            assert!(world.retry(each.number).await);
         }
     }
     world.check_effects().await;

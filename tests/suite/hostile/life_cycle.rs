@@ -164,7 +164,7 @@ fn handlers() -> Handlers<Shared, Db> {
 async fn stored(world: &World) -> BTreeMap<usize, (i64, (MessageState, u32))> {
     let rows = world.stored().await.into_iter().map(|row| {
         let step: Step = serde_json::from_slice(row.record().value().unwrap()).unwrap();
-        (step.n as usize, (row.id, (row.state, row.attempts)))
+        (step.n as usize, (row.number, (row.state, row.attempts)))
     });
     rows.collect()
 }

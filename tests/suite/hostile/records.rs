@@ -85,7 +85,7 @@ const STORED: &[(Change, MessageState, &str)] = &[
 fn echoing() -> Handlers<(), Db> {
     Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, _| {
         Box::pin(async move {
-            Outbox::new().publish(tx, Draft::json("echoes", "echo", &step.occurred_at())?).await?;
+            Outbox::new().publish(tx, Draft::json("echoes", "echo", 1, &step.occurred_at())?).await?;
             Ok(step.apply(tx).await?)
         })
     })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Draft, Group, Outcome, Retry, testing::Status::*};
+use omnibox::{Draft, Group, Outcome, Retry, testing::DeliveryStatus::*};
 
 use super::shop::{HOUR, Shop, handlers, statuses};
 use crate::support::step;

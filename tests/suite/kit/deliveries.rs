@@ -2,7 +2,7 @@
 
 use omnibox::{
     Draft, EventSchema, Group, HandlerError, Handlers, On, Outcome, Record,
-    testing::{Kit, Status::*},
+    testing::{DeliveryStatus::*, Kit},
 };
 
 use super::{
@@ -108,7 +108,7 @@ async fn each_group_has_its_own_settings() {
 async fn running_until_idle_follows_what_handlers_publish() {
     let mut shop = Shop::new().await;
     shop.kit.deliver(&step("chain", 3)).await.assert_handled();
-    shop.publish(Draft::json("elsewhere", "news", &1).unwrap()).await;
+    shop.publish(Draft::json("elsewhere", "news", 1, &1).unwrap()).await;
     assert_eq!(shop.effects().await, [3]);
     assert_eq!(statuses(shop.kit.run_until_idle().await), [Handled; 3]);
     assert_eq!((shop.effects().await, shop.kit.run_until_idle().await.len()), (vec![3, 2, 1, 0], 0));

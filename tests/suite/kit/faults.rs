@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use omnibox::{
     Group, HandlerPolicy, HandlerResult, Handlers, On, Outcome, Record, async_trait,
     pipeline::{CircuitBreaker, DeadLetter},
-    testing::Status::*,
+    testing::DeliveryStatus::*,
 };
 
 use super::shop::{HOUR, Shop, handlers, statuses};

@@ -14,7 +14,7 @@ async fn what_is_committed_is_read_in_order_typed_or_not() {
     undone.rollback().await.unwrap();
     let drafts = [
         Draft::new(&step("a", 1)).unwrap().tenant_id("acme").header("till", "7"),
-        Draft::json("audit", "seen", &json!({"by": "me"})).unwrap(),
+        Draft::json("audit", "seen", 1, &json!({"by": "me"})).unwrap(),
         Draft::tombstone("steps", "a"),
         Draft::new(&step("b", 2)).unwrap(),
     ];

@@ -8,7 +8,7 @@ use std::{
 use omnibox::{
     Draft, Event, Group, HandlerError, HandlerResult, Handlers, IntoDraft, Omnibox, Outbox, State, Transport,
     event_handler,
-    testing::{Delivery, Kit, Status},
+    testing::{Delivery, DeliveryStatus, Kit},
 };
 use sqlx::Transaction;
 
@@ -86,7 +86,7 @@ impl Shop {
     }
 }
 
-pub(super) fn statuses(deliveries: Vec<Delivery>) -> Vec<Status> {
+pub(super) fn statuses(deliveries: Vec<Delivery>) -> Vec<DeliveryStatus> {
     deliveries.iter().map(|delivery| delivery.status).collect()
 }
 

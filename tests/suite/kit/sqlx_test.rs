@@ -2,7 +2,7 @@
 
 use omnibox::{
     Event, HandlerResult, Outbox, event_handler,
-    testing::{Kit, Status},
+    testing::{DeliveryStatus, Kit},
 };
 use sqlx::{PgPool, PgTransaction};
 
@@ -25,11 +25,11 @@ async fn the_kit_runs_on_the_given_pool(pool: PgPool) {
     // Each closes a connection, and they outnumber those of the pool.
     for _ in 0..=pool.options().get_max_connections() {
         kit.crash_before_commit();
-        kit.deliver(&step("a", 1)).await.assert(Status::Crashed);
+        kit.deliver(&step("a", 1)).await.assert(DeliveryStatus::Crashed);
     }
     let all = kit.run_until_idle().await;
     all[0].assert_handled();
-    assert!(all[1].assert(Status::Retrying).error.as_ref().unwrap().contains("effects_pkey"));
+    assert!(all[1].assert(DeliveryStatus::Retrying).error.as_ref().unwrap().contains("effects_pkey"));
     kit.assert_published([&step("echo", 0)]).await;
     let rows: Vec<(String, i64)> =
         sqlx::query_as("SELECT * FROM effects ORDER BY key").fetch_all(&pool).await.unwrap();

@@ -47,7 +47,7 @@ async fn the_doctor_names_lost_durability_a_missing_topic_and_a_stalled_relay() 
         .unwrap();
     world
         .publish([
-            omnibox::Draft::json("absent", "t", &1).unwrap(),
+            omnibox::Draft::json("absent", "t", 1, &1).unwrap(),
             omnibox::Draft::new(&step("a", 1)).unwrap(),
         ])
         .await;

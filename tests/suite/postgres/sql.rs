@@ -67,7 +67,7 @@ async fn sql_and_rust_draw_the_same_limits() {
             .err()
             .map(|error| error.as_database_error().unwrap().message().to_owned());
 
-        let draft = Draft::json(topic, event_type, &text(payload))
+        let draft = Draft::json(topic, event_type, 1, &text(payload))
             .unwrap()
             .key(text(key))
             .version(version.unsigned_abs());

@@ -11,7 +11,7 @@ use super::World;
 use crate::support::step;
 
 fn draft() -> Draft {
-    Draft::json("t", "t", &1).unwrap()
+    Draft::json("t", "t", 1, &1).unwrap()
 }
 
 async fn through_sql(world: &World, draft: Draft) -> (Uuid, bool) {

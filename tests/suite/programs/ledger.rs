@@ -170,7 +170,7 @@ async fn each_payment_is_booked_once_and_a_dead_one_holds_only_its_account() {
     assert_eq!([stored[0].state, stored[1].state], [MessageState::Dead, MessageState::Waiting]);
     assert!(stored[0].error.as_ref().unwrap().contains("the amount is negative"));
 
-    assert_eq!(ledger.admin().discard(stored[0].id).await.unwrap(), 1);
+    assert_eq!(ledger.admin().discard(stored[0].number).await.unwrap(), 1);
     eventually!(ledger.books().await["bob"] == ["1 EUR", "3 EUR"]);
     ledger.assert_entries_are_announced().await;
     let log = service.signal(Signal::TERM).await.success().stderr;

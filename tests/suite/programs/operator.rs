@@ -132,7 +132,7 @@ async fn no_key_error_or_payload_drives_the_terminal() {
     world.admin.acting_as(HOSTILE).pause(&omnibox::admin::Queue::group("group")).await.unwrap();
     let mut follow = Process::start(&mut omnibox(&world.database.url, "follow --payload --count 1"));
     follow.logs("following the log").await;
-    world.publish([Draft::json("steps", "step", HOSTILE).unwrap().key(HOSTILE)]).await;
+    world.publish([Draft::json("steps", "step", 1, HOSTILE).unwrap().key(HOSTILE)]).await;
 
     let mut outputs = vec![follow.ended().await.success().stdout];
     let why =

@@ -89,6 +89,10 @@ impl<'a> Writer<'a> {
         Self { connection: DB::erase_connection(connection), schema }
     }
 
+    pub(crate) fn schema(&self) -> &Schema {
+        self.schema
+    }
+
     /// No deadline: the transaction is the caller's, and so is how long it may wait.
     pub(super) fn query(&mut self, template: &str) -> Query<'_> {
         let connection =

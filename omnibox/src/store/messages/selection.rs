@@ -47,9 +47,9 @@ impl Messages {
         Self { queue: Some(queue), ..Self::default() }
     }
 
-    /// Those with these [numbers](crate::admin::StoredMessage::id).
-    pub fn ids(self, ids: impl IntoIterator<Item = i64>) -> Self {
-        let mut ids = Vec::from_iter(ids);
+    /// Those with these [numbers](crate::admin::StoredMessage::number).
+    pub fn numbers(self, numbers: impl IntoIterator<Item = i64>) -> Self {
+        let mut ids = Vec::from_iter(numbers);
         ids.sort_unstable();
         ids.dedup();
         Self { ids: Some(ids), ..self }
@@ -134,7 +134,7 @@ impl Messages {
 
 impl From<i64> for Messages {
     fn from(id: i64) -> Self {
-        Self::all().ids([id])
+        Self::all().numbers([id])
     }
 }
 
@@ -258,7 +258,7 @@ impl Tx<'_> {
     ) -> sqlx::Result<Vec<i64>> {
         let lock = "SELECT 1 FROM omnibox.messages WHERE id IN (SELECT wanted FROM {rows wanted=$1}) ORDER BY id {for update}";
         self.query(lock).column(ids.iter().copied()).run().await?;
-        let these = wanted.clone().ids(ids.iter().copied());
+        let these = wanted.clone().numbers(ids.iter().copied());
         self.select(&these, Strand { queue, by: By::Id }, (0, i64::MAX), Way::Up, ids.len()).await
     }
 

@@ -52,7 +52,7 @@ impl fmt::Display for MessageState {
 #[non_exhaustive]
 pub struct StoredMessage {
     /// The number that [`Admin::retry`](crate::Admin::retry) and [`Admin::discard`](crate::Admin::discard) take.
-    pub id: i64,
+    pub number: i64,
     /// The relay or group that stores it.
     pub queue: Queue,
     /// Why it is stored.
@@ -98,7 +98,7 @@ impl StoredMessage {
 impl fmt::Debug for StoredMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StoredMessage")
-            .field("id", &self.id)
+            .field("number", &self.number)
             .field("state", &self.state)
             .field("attempts", &self.attempts)
             .field("topic", &self.record().topic())
@@ -121,7 +121,7 @@ impl Tx<'_> {
                 let (state, attempts): (&str, i32) = (row.get(11)?, row.get(12)?);
                 Ok(StoredMessage {
                     message: read_message(row)?,
-                    id: row.get(8)?,
+                    number: row.get(8)?,
                     queue: Queue::of(row.get(9)?, row.get(10)?),
                     state: MessageState::ALL
                         .into_iter()
@@ -136,7 +136,7 @@ impl Tx<'_> {
                 })
             })
             .await?;
-        all.sort_by_key(|stored| stored.id);
+        all.sort_by_key(|stored| stored.number);
         Ok(all)
     }
 }

@@ -116,6 +116,8 @@ impl Book {
 pub(super) struct Runs {
     producer: Producer,
     book: Arc<Mutex<Book>>,
+    /// Held while runs are queued. Closing the producer just then would purge a run's head, and let its tail leave.
+    queuing: Mutex<()>,
 }
 
 impl Runs {
@@ -135,7 +137,7 @@ impl Runs {
         let noted = book.clone();
         let producer =
             Producer::new(settings, config, move |number, result| noted.lock().note(number, result));
-        Ok(Arc::new(Self { producer, book }))
+        Ok(Arc::new(Self { producer, book, queuing: Mutex::default() }))
     }
 
     /// The first call starts the producer, which most services never need.
@@ -157,6 +159,7 @@ impl Runs {
 
     /// Returns how many records of each run it has taken.
     pub(super) fn send(&self, runs: &[Run<'_>]) -> Vec<usize> {
+        let _queuing = self.queuing.lock();
         let Some(client) = self.producer.running() else { return Vec::new() };
         let (mut known, book) = (TopicPartitionList::new(), self.book.lock());
         let place = |run: &Run<'_>| {
@@ -211,6 +214,7 @@ impl Runs {
 
     /// Fails what is overdue. Returns whether the producer is still open.
     fn tend(&self) -> bool {
+        let Some(_none_queuing) = self.queuing.try_lock() else { return true };
         let mut book = self.book.lock();
         while let Some((&number, _)) =
             book.flights.first_key_value().filter(|(_, first)| first.since.elapsed() > PATIENCE)

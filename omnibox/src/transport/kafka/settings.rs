@@ -55,6 +55,8 @@ const ALIASES: &Properties = &[
     ("metadata.broker.list", "bootstrap.servers"),
     ("queue.buffering.max.ms", "linger.ms"),
     ("sasl.mechanisms", "sasl.mechanism"),
+    ("topic.delivery.timeout.ms", "message.timeout.ms"),
+    ("topic.message.timeout.ms", "message.timeout.ms"),
 ];
 
 /// Kafka as the transport.
