@@ -24,7 +24,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 10_000_000, value_parser = count())]
     pub retained: u64,
     /// Messages that an inbox handles.
-    #[arg(long, default_value_t = 10_000, value_parser = count())]
+    #[arg(long, default_value_t = 20_000, value_parser = count())]
     pub messages: u64,
     /// Business transactions in a run of `publish`.
     #[arg(long, default_value_t = 12_000, value_parser = count())]

@@ -15,7 +15,9 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     let cases = [
         ("50 B", usual.with_payload(50)),
         ("256 B", usual.with_payload(256)),
+        ("4 kB", usual.with_payload(4_000)),
         ("64 kB", usual.with_payload(64_000)),
+        ("250 kB", usual.with_payload(250_000)),
         ("900 kB", usual.with_payload(900_000)),
         ("one key", usual.with_keys(1)),
     ];

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// How many times the messages a batch handler needs to run as long.
-pub(crate) const BATCH_FACTOR: u64 = 12;
+pub(crate) const BATCH_FACTOR: u64 = 8;
 
 pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     let case = &Case::new(options.workload, options.messages.next_multiple_of(pgbench::CLIENTS));

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const MAX_EVENTS: usize = 20_000;
-const MAX_BYTES: usize = 12 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// A key with fewer events waiting sends them one by one.
 const SHORTEST_RUN: usize = 8;
 const LONGEST_RUN: usize = 2000;

@@ -16,7 +16,7 @@ impl World {
     }
 }
 
-/// The relay's window holds 12 MiB, which is about 125 of these.
+/// The relay's window holds 8 MiB, which is about 84 of these.
 fn large(n: i64) -> Draft {
     Draft::json("sick", "t", 1, &"x".repeat(100_000)).unwrap().key(n.to_string())
 }
