@@ -398,12 +398,21 @@ CREATE TABLE omnibox.holds (
 CREATE INDEX holds_by_due ON omnibox.holds (queue, needs, due_at) WHERE due_at IS NOT NULL;
 
 -- The table is usually empty, and a plan cached then would scan it once an outage has filled it.
+CREATE FUNCTION omnibox.is_held(integer, uuid) RETURNS boolean LANGUAGE plpgsql STABLE
+SET enable_seqscan = off AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM omnibox.holds WHERE queue = $1 AND lane = $2);
+END
+$$;
+
+-- Likewise for a batch. A join, or `= ANY`, may be planned as a walk through all of the queue's holds.
 CREATE FUNCTION omnibox.held_among(integer, uuid[]) RETURNS uuid[] LANGUAGE plpgsql STABLE
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT lane FROM omnibox.holds
-        WHERE queue = $1 AND lane = ANY ($2) AND EXISTS (SELECT FROM omnibox.holds WHERE queue = $1)
+        SELECT wanted FROM unnest($2) AS wanted
+        WHERE EXISTS (SELECT FROM omnibox.holds WHERE queue = $1)
+            AND (SELECT true FROM omnibox.holds WHERE queue = $1 AND lane = wanted)
     );
 END
 $$;

@@ -18,7 +18,7 @@ const LIMIT: Duration = Duration::from_secs(4);
 pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     let halved = |count| Case::new(options.workload, count / 2).but(|case| case.limit = Some(LIMIT));
     relay::measure(server, &halved(options.events), &options.only).await?;
-    inbox::measure(server, &halved(options.messages), &options.only).await?;
+    inbox::measure(server, &halved(options.messages / 2), &options.only).await?;
     sqlite::measure_publish(&halved(options.transactions), &options.only).await
 }
 

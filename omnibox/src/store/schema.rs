@@ -108,7 +108,7 @@ fn expand(dialect: Dialect, token: &str) -> String {
         }
         ("contains", Postgres) => format!("strpos({}, {}) > 0", pair().0, pair().1),
         ("contains", Sqlite) => format!("instr({}, {}) > 0", pair().0, pair().1),
-        ("held", Postgres) => format!("omnibox.held_among({} ARRAY[{}]) <> '{{}}'", pair().0, pair().1),
+        ("held", Postgres) => format!("omnibox.is_held({operand})"),
         ("held", Sqlite) => format!("EXISTS (SELECT 1 FROM omnibox.holds WHERE (queue, lane) = ({operand}))"),
         _ => unreachable!("templates are constants, and none has `{token}`"),
     }

@@ -7,6 +7,7 @@ mod locks;
 mod operating;
 mod outages;
 mod partitions;
+mod plans;
 mod publishing;
 mod sql;
 mod sql_options;
