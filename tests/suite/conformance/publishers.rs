@@ -166,9 +166,10 @@ async fn what_fails_in_a_batch_is_sent_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn kafka_is_a_publisher_too() {
     let world = World::new().await;
+    // Nothing tries a direct send again, and a busy broker can take seconds to admit a new producer.
     let record =
         Record::new("steps", r#"{"key":"secret","n":1}"#).with_key("secret").with_header("h", "secret");
-    Transport::from(world.broker.kafka()).publish(&record).await.unwrap();
+    Transport::from(world.broker.kafka().set("message.timeout.ms", "30000")).publish(&record).await.unwrap();
     assert_eq!(world.delivered(1)["secret"], [1]);
     assert_eq!(format!("{record:?}"), r#"Record { topic: "steps", headers: ["h"], .. }"#);
 }
