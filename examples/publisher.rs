@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use omnibox::{
-    Draft, Failure as _, HandlerResult, Omnibox, Record, Relay, Transport, async_trait, transport::Publisher,
+    Draft, HandlerResult, Omnibox, Record, Relay, ResultExt as _, Transport, async_trait,
+    transport::Publisher,
 };
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool};
 

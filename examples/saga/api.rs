@@ -10,7 +10,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use omnibox::{Failure as _, HandlerError};
+use omnibox::{HandlerError, ResultExt as _};
 use uuid::Uuid;
 
 #[derive(Clone)]

@@ -87,14 +87,14 @@ impl Failure {
     }
 
     fn code(&self) -> u8 {
-        use omnibox::Error::{NotMigrated, Refused, Setup, Unknown};
+        use omnibox::Error::{NotMigrated, Refused, Setup, UnknownQueue};
         match self {
             // The work is done, so a closed pipe is no failure.
             Self::NobodyReads => 0,
             Self::NoDatabase | Self::NoBrokers | Self::Url(_) | Self::Usage(_) | Self::Omnibox(Setup(_)) => 2,
             Self::Unreachable { .. } => 3,
             Self::Omnibox(NotMigrated { .. }) => 4,
-            Self::NotFound(_) | Self::NothingKnown | Self::Omnibox(Unknown(_)) => 5,
+            Self::NotFound(_) | Self::NothingKnown | Self::Omnibox(UnknownQueue(_)) => 5,
             Self::Unconfirmed(_) | Self::Omnibox(Refused(_)) => 6,
             Self::NeedsAttention => 7,
             Self::Io(..) | Self::Omnibox(_) => 1,

@@ -120,7 +120,7 @@ impl MessageFilter {
             (topic, _) => topic.into_iter().fold(which, Messages::topic),
         };
         which = self.event_type.into_iter().fold(which, Messages::event_type);
-        which = self.event_id.into_iter().fold(which, Messages::message_id);
+        which = self.event_id.into_iter().fold(which, Messages::event_id);
         which = self.error.into_iter().fold(which, Messages::error_contains);
         which = self.since.into_iter().fold(which, Messages::since);
         Ok(self.until.into_iter().fold(which, Messages::until))

@@ -9,6 +9,7 @@ mod filters;
 mod kafka;
 mod logging;
 mod probes;
+mod render;
 mod text;
 
 use std::process::ExitCode;

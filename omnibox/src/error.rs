@@ -20,6 +20,7 @@ pub enum Error {
         "the tables of schema `{schema}` are missing or out of date: if that name is right, run \
          `omnibox migrate`, or call `.migrate()` on the builder"
     )]
+    #[non_exhaustive]
     NotMigrated {
         /// The schema that was looked for.
         schema: String,
@@ -31,6 +32,7 @@ pub enum Error {
         "the sequence of `{schema}.log` stands below positions already used, so nothing is relayed or pruned: \
          run `SELECT {schema}.repair_sequence()`"
     )]
+    #[non_exhaustive]
     SequenceBehind {
         /// The schema that holds the log.
         schema: String,
@@ -38,7 +40,7 @@ pub enum Error {
 
     /// No relay or group of this name has run on this database.
     #[error("this database knows no {0}")]
-    Unknown(String),
+    UnknownQueue(String),
 
     /// An operator's action would not be safe as things stand. Nothing has been changed.
     #[error("{0}")]

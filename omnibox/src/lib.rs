@@ -85,7 +85,7 @@ pub use {
     inbox::Group,
     message::{Headers, Incoming, Record},
     outbox::Outbox,
-    outcome::{Failure, HandlerError, HandlerResult, Outcome},
+    outcome::{HandlerError, HandlerResult, Outcome, ResultExt},
     relay::Relay,
     retry::Retry,
     router::{Handlers, On},

@@ -7,7 +7,7 @@ use crate::{
     console::{Caution, Console},
     failure::Failure,
     filters::{MessageFilter, State},
-    text,
+    render, text,
 };
 
 /// Messages that are listed before the question.
@@ -42,7 +42,7 @@ impl Clear {
             which = which.numbers(self.numbers);
         }
         // What comes while the operator reads the question is not agreed to.
-        which = which.up_to(admin.newest_message().await?);
+        which = which.up_to(admin.highest_number().await?);
         let apply = async |admin: &Admin| match change {
             Change::Retry => admin.retry(which.clone()).await,
             Change::Discard => admin.discard(which.clone()).await,
@@ -55,7 +55,7 @@ impl Clear {
         if !dry_run && count > 0 {
             if change == Change::Discard {
                 let first = admin.messages(which.clone(), SHOWN).await?;
-                console.preview(&self.caution, super::stored::table(first.iter().map(super::stored::row)));
+                console.preview(&self.caution, render::message_table(first.iter().map(render::message_row)));
                 console.confirm(
                     &self.caution,
                     &format!("delete {} for good ({which})", text::count(count, "message")),

@@ -38,7 +38,7 @@ impl Pause {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let (admin, queue) = (console.admin().await?, self.queue.queue());
         let changed = admin.pause(&queue).await?;
-        let running = admin.until_stopped(&queue, self.wait).await?;
+        let running = admin.wait_for_stop(&queue, self.wait).await?;
         console.answer(json!({"queue": queue, "changed": changed, "still_running": running}), || {
             match &running[..] {
                 [] => [format!(
@@ -66,7 +66,7 @@ impl Retire {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let (admin, queue, dry_run) = (console.admin().await?, self.queue.queue(), self.caution.dry_run);
         let mut stored = admin.dry_run().retire(&queue).await?;
-        let relay = admin.status().await?.relays.into_iter().find(|relay| relay.queue.queue == queue);
+        let relay = admin.status().await?.relays.into_iter().find(|relay| relay.common.queue == queue);
         let rest = relay.as_ref().map_or("its marks".into(), |relay| {
             format!("its place in the log, with a backlog of {}", relay.backlog)
         });

@@ -14,7 +14,7 @@ impl History {
         let mut actions = console.admin().await?.actions(self.limit).await?;
         actions.reverse();
         let rows = actions.iter().cloned().map(|each| {
-            [text::time(each.at), each.actor, each.action, each.affected.to_string(), each.subject]
+            [text::time(each.at), each.actor, each.kind, each.affected.to_string(), each.subject]
         });
         console.answer(&actions, || text::table(["WHEN", "WHO", "ACTION", "AFFECTED", "SUBJECT"], rows))
     }

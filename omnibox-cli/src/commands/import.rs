@@ -1,7 +1,6 @@
 //! `omnibox import`
 
 use omnibox::admin::OmniBoxInbox;
-use serde_json::json;
 
 use crate::{console::Console, failure::Failure, kafka::TopicArguments};
 
@@ -30,7 +29,7 @@ impl Import {
             .table(table)
             .topics_as_in(topics.apply(console.settings.kafka_at("")));
         let imported = console.admin().await?.import_omni_box(&group, &inbox).await?;
-        console.answer(json!({"rows": imported.rows, "topics": imported.topics}), || {
+        console.answer(&imported, || {
             let by_offset =
                 |topic| format!("some are known by their offset in the topic that handlers call `{topic}`");
             [format!("completed rows marked for group `{group}`: {}", imported.rows)]

@@ -1,12 +1,13 @@
 //! `omnibox events`, `omnibox follow` and `omnibox replay`
 
-use omnibox::admin::LoggedEvent;
-use serde_json::{Value, json};
+use omnibox::Relay;
+use serde_json::json;
 
 use crate::{
     console::Console,
     failure::Failure,
     filters::{EventFilter, LogFilter},
+    render::{event_json, event_row},
     text,
 };
 
@@ -39,7 +40,7 @@ pub(crate) struct Follow {
     .args(["all", "event_id", "from", "to", "since", "until", "topic", "event_type"]))]
 pub(crate) struct Replay {
     /// The relay that sends them
-    #[arg(long, default_value = "default")]
+    #[arg(long, default_value = Relay::DEFAULT_NAME)]
     relay: String,
     /// Every event that the log has
     #[arg(long)]
@@ -52,35 +53,6 @@ pub(crate) struct Replay {
     dry_run: bool,
     #[command(flatten)]
     filter: LogFilter,
-}
-
-pub(super) fn event_json(event: &LoggedEvent, payload: bool) -> Value {
-    let record = &event.record;
-    let mut json = json!({
-        "position": event.position,
-        "event_id": event.id,
-        "published_at": event.published_at,
-        "topic": record.topic(),
-        "key": text::bytes_json(record.key()),
-        "event_type": record.event_type(),
-    });
-    if payload {
-        json["headers"] = text::headers_json(record);
-        json["value"] = text::bytes_json(record.value());
-    }
-    json
-}
-
-fn row(LoggedEvent { position, id, published_at, record, .. }: &LoggedEvent, payload: bool) -> [String; 7] {
-    [
-        position.to_string(),
-        text::time(*published_at),
-        id.to_string(),
-        record.topic().into(),
-        text::cut(&text::key(record), 40),
-        record.event_type().unwrap_or_default().into(),
-        if payload { record.value().map_or("(tombstone)".into(), text::bytes) } else { String::new() },
-    ]
 }
 
 impl Events {
@@ -100,7 +72,7 @@ impl Events {
                 "TYPE",
                 if self.payload { "PAYLOAD" } else { "" },
             ];
-            text::table(header, events.iter().map(|event| row(event, self.payload)))
+            text::table(header, events.iter().map(|event| event_row(event, self.payload)))
         })
     }
 }
@@ -114,7 +86,7 @@ impl Follow {
             for _ in 0..self.count.unwrap_or(u64::MAX) {
                 let event = tail.next().await?;
                 console.answer(event_json(&event, self.payload), || {
-                    [row(&event, self.payload).join("  ").trim_end().to_owned()]
+                    [event_row(&event, self.payload).join("  ").trim_end().to_owned()]
                 })?;
             }
             Ok(())

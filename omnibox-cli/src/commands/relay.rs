@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Relay {
     /// Processes that use one name share one relay; each name sends every event
-    #[arg(long, default_value = "default")]
+    #[arg(long, default_value = omnibox::Relay::DEFAULT_NAME)]
     name: String,
     /// Where /livez, /readyz and /metrics are served [default: 127.0.0.1:9464]
     #[arg(long, value_name = "IP:PORT")]

@@ -26,9 +26,9 @@ impl Retention {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let admin = console.admin().await?;
         let before = admin.retention().await?;
-        let mut after = before;
-        after.events = self.events.unwrap_or(before.events);
-        after.idempotency_keys = self.idempotency_keys.unwrap_or(before.idempotency_keys);
+        let after = before
+            .with_events(self.events.unwrap_or(before.events))
+            .with_idempotency_keys(self.idempotency_keys.unwrap_or(before.idempotency_keys));
         let ages = format!(
             "events for {}, and idempotency keys for {}",
             age(after.events),

@@ -1,9 +1,9 @@
 //! `omnibox list` and `omnibox show`
 
-use omnibox::admin::{Messages, Queue, StoredMessage};
-use serde_json::{Value, json};
+use omnibox::admin::{Messages, Queue};
+use serde_json::json;
 
-use crate::{console::Console, failure::Failure, filters::MessageFilter, text};
+use crate::{console::Console, failure::Failure, filters::MessageFilter, render, text};
 
 /// Messages that are in memory at once, with their payloads.
 const PAGE: usize = 100;
@@ -50,8 +50,8 @@ impl List {
             let page = admin.messages(which.clone().after(after), room + 1).await?;
             more = page.len() > room;
             for message in page.iter().take(room) {
-                json.push(summary(message));
-                rows.push(row(message));
+                json.push(render::message_json(message));
+                rows.push(render::message_row(message));
                 after = message.number;
             }
         }
@@ -59,46 +59,11 @@ impl List {
             if rows.is_empty() {
                 return vec!["No such message is stored.".into()];
             }
-            let mut lines = table(rows);
+            let mut lines = render::message_table(rows);
             lines.extend(more.then(|| format!("There are more: add --after {after}")));
             lines
         })
     }
-}
-
-pub(super) fn table(rows: impl IntoIterator<Item = [String; 9]>) -> Vec<String> {
-    text::table(["NUMBER", "STATE", "IN", "TOPIC", "KEY", "TYPE", "ATTEMPTS", "STORED", "ERROR"], rows)
-}
-
-pub(super) fn row(message: &StoredMessage) -> [String; 9] {
-    [
-        message.number.to_string(),
-        message.state.to_string(),
-        format!("{} {}", message.queue.role(), message.queue.name()),
-        message.record().topic().into(),
-        text::cut(&text::key(message.record()), 40),
-        text::cut(&message.event_type, 40),
-        message.attempts.to_string(),
-        text::time(message.stored_at),
-        text::cut(message.error.as_deref().unwrap_or("-"), 80),
-    ]
-}
-
-/// All but the payload, the headers and the history.
-pub(super) fn summary(message: &StoredMessage) -> Value {
-    json!({
-        "number": message.number,
-        "queue": message.queue,
-        "state": message.state,
-        "holds_key": message.holds_key,
-        "topic": message.record().topic(),
-        "key": text::bytes_json(message.record().key()),
-        "event_type": message.event_type,
-        "event_id": message.message_id(),
-        "attempts": message.attempts,
-        "stored_at": message.stored_at,
-        "error": message.error,
-    })
 }
 
 impl Show {
@@ -107,13 +72,14 @@ impl Show {
         let message = found.ok_or_else(|| {
             Failure::NotFound(format!("no message {} is stored; it may have been handled since", self.number))
         })?;
-        let (record, (partition, offset), mut json) = (message.record(), message.place(), summary(&message));
+        let (partition, offset) = (message.partition(), message.offset());
+        let (record, mut json) = (message.record(), render::message_json(&message));
         let place = matches!(message.queue, Queue::Group(_)).then_some(());
         json["partition"] = json!(place.and(Some(partition)));
         json["offset"] = json!(place.and(Some(offset)));
         json["headers"] = text::headers_json(record);
         json["value"] = text::bytes_json(record.value());
-        json["history"] = json!(message.history);
+        json["history"] = json!(message.setbacks);
 
         console.answer(json, || {
             let holds = if message.holds_key { "" } else { ", and holds no key" };
@@ -126,7 +92,7 @@ impl Show {
                 ),
                 format!("  key       {}", text::key(record)),
                 format!("  type      {}", message.event_type),
-                format!("  event id  {}", message.message_id()),
+                format!("  event id  {}", message.event_id()),
                 format!("  stored    {}", text::time(message.stored_at)),
                 format!("  attempts  {}", message.attempts),
                 "Headers".into(),
@@ -135,7 +101,7 @@ impl Show {
                 format!("  {}: {}", text::bytes(name), value.map_or("(null)".into(), text::bytes))
             }));
             lines.push("Errors".into());
-            for setback in &message.history {
+            for setback in &message.setbacks {
                 let times =
                     if setback.times > 1 { format!(", {} times", setback.times) } else { String::new() };
                 let attempt = if setback.attempts == 0 {

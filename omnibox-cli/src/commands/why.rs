@@ -1,11 +1,18 @@
 //! `omnibox why`
 
 use chrono::{DateTime, Utc};
-use omnibox::admin::{Explanation, Hold, LatestEvent, MessageState, Queue, Wait, Whereabouts};
+use omnibox::admin::{
+    Delayed, Explanation, Hold, LatestEvent, MessageState, Queue, Stopped, Wait, Whereabouts,
+};
 use serde_json::json;
 
-use super::{log::event_json, stored::summary};
-use crate::{console::Console, failure::Failure, filters::KeyArguments, text};
+use crate::{
+    console::Console,
+    failure::Failure,
+    filters::KeyArguments,
+    render::{event_json, message_json},
+    text,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Why {
@@ -19,7 +26,7 @@ impl Why {
         let Explanation { at, holds, latest, delayed, stopped, .. } = &found;
         let hold = |hold: &Hold| {
             let commands: Vec<_> = cures(hold, console).into_iter().map(|(_, command)| command).collect();
-            json!({"message": summary(&hold.message), "waits_for": hold.wait, "behind": hold.behind, "commands": commands})
+            json!({"message": message_json(&hold.message), "waits_for": hold.waits_for, "behind": hold.behind, "commands": commands})
         };
         let json = json!({
             "at": at,
@@ -28,11 +35,11 @@ impl Why {
                 "event": event_json(&latest.event, false),
                 "whereabouts": Vec::from_iter(latest.whereabouts.iter().map(|(queue, state)| json!({"queue": queue, "state": state}))),
             })),
-            "delayed": delayed.map(|(events, first)| json!({"events": events, "first_due_at": first})),
-            "stopped": Vec::from_iter(stopped.iter().map(|(queue, wait)| json!({"queue": queue, "waits_for": wait}))),
+            "delayed": delayed,
+            "stopped": stopped,
         });
         console.answer(json, || lines(&found, console))?;
-        if holds.iter().any(|hold| hold.wait == Wait::Operator) {
+        if holds.iter().any(|hold| hold.waits_for == Wait::Operator) {
             return Err(Failure::NeedsAttention);
         }
         if holds.is_empty() && latest.is_none() && delayed.is_none() {
@@ -60,14 +67,14 @@ fn lines(
         }
         parts.push(lines);
     }
-    if let Some((events, first)) = delayed {
+    if let Some(Delayed { events, first_due_at, .. }) = delayed {
         parts.push(vec![format!(
             "It has {}, the first due at {}.",
             text::count(*events, "delayed event"),
-            text::time(*first)
+            text::time(*first_due_at)
         )]);
     }
-    parts.push(Vec::from_iter(stopped.iter().map(|(queue, wait)| match wait {
+    parts.push(Vec::from_iter(stopped.iter().map(|Stopped { queue, waits_for, .. }| match waits_for {
         Wait::Resume => {
             format!("The {queue} is paused: {}", console.command(["resume", queue.role(), queue.name()]))
         }
@@ -78,14 +85,14 @@ fn lines(
 }
 
 fn hold_lines(
-    hold @ Hold { message, wait, behind, .. }: &Hold,
+    hold @ Hold { message, waits_for, behind, .. }: &Hold,
     now: DateTime<Utc>,
     console: &Console,
 ) -> Vec<String> {
     let since =
         format!("since {} ({} ago)", text::time(message.stored_at), text::between(message.stored_at, now));
     let attempts = text::count(message.attempts.into(), "attempt");
-    let state = match (message.state, wait) {
+    let state = match (message.state, waits_for) {
         (MessageState::Dead, _) => format!("is dead after {attempts}"),
         (MessageState::Unhandled, _) => {
             "is unhandled: no binary of the group has a handler for its type".into()
@@ -111,12 +118,7 @@ fn hold_lines(
                 message.queue
             ),
         },
-        format!(
-            "  Message {} ({}, id {}) {state}.",
-            message.number,
-            message.event_type,
-            message.message_id()
-        ),
+        format!("  Message {} ({}, id {}) {state}.", message.number, message.event_type, message.event_id()),
     ];
     lines.extend(message.error.as_ref().map(|error| format!("  Error: {error}")));
     lines.push(match (behind.value, message.holds_key) {
@@ -132,10 +134,10 @@ fn hold_lines(
 }
 
 /// What each command is for, and the command.
-fn cures(Hold { message, wait, .. }: &Hold, console: &Console) -> Vec<(&'static str, String)> {
+fn cures(Hold { message, waits_for, .. }: &Hold, console: &Console) -> Vec<(&'static str, String)> {
     let number = message.number.to_string();
-    let retry = if *wait == Wait::Operator { "Once the cause is fixed:" } else { "To try it at once:" };
-    let retry = (matches!(wait, Wait::Operator | Wait::Retry(_)) && message.error.is_some())
+    let retry = if *waits_for == Wait::Operator { "Once the cause is fixed:" } else { "To try it at once:" };
+    let retry = (matches!(waits_for, Wait::Operator | Wait::Retry(_)) && message.error.is_some())
         .then_some((retry, "retry"));
     let cures = [Some(("To see it whole:", "show")), retry, Some(("To drop it for good:", "discard"))];
     cures

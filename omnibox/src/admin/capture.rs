@@ -13,7 +13,11 @@ impl Admin {
     /// [`Error::Setup`](crate::Error::Setup) names every mistake, such as a column that the table lacks.
     pub async fn capture(&self, capture: &Capture) -> Result<()> {
         self.store.ensure_migrated().await?;
-        transact!(self.for_real()?, Write, |tx| tx.install_capture(capture).await?)
+        let mut deed = self.deed("capture", subject(capture));
+        transact!(self.for_real()?, Write, |tx| {
+            tx.install_capture(capture).await?;
+            tx.record(&mut deed, 0).await?;
+        })
     }
 
     /// The SQL that [`capture`](Self::capture) would run, for a migration of your own. It changes nothing.
@@ -26,6 +30,18 @@ impl Admin {
 
     /// Removes the triggers for the capture's table and topic, and returns whether there were any.
     pub async fn remove_capture(&self, capture: &Capture) -> Result<bool> {
-        transact!(self.for_real()?, Write, |tx| tx.remove_capture(capture).await?)
+        self.store.ensure_migrated().await?;
+        let mut deed = self.deed("remove capture", subject(capture));
+        transact!(self.for_real()?, Write, |tx| {
+            let removed = tx.remove_capture(capture).await?;
+            if removed {
+                tx.record(&mut deed, 0).await?;
+            }
+            removed
+        })
     }
+}
+
+fn subject(Capture { table, topic, .. }: &Capture) -> String {
+    format!("table {table:?}, topic {topic:?}")
 }

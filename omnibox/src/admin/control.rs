@@ -27,7 +27,7 @@ impl Admin {
     }
 
     /// Waits for up to `patience` until no replica runs it, and returns the names of those that still do.
-    pub async fn until_stopped(&self, queue: &Queue, patience: Duration) -> Result<Vec<String>> {
+    pub async fn wait_for_stop(&self, queue: &Queue, patience: Duration) -> Result<Vec<String>> {
         let (row, began) = (self.find(queue).await?, Instant::now());
         loop {
             let running = transact!(self.store, Read, |tx| tx.replicas(row.id).await?)?;

@@ -1,5 +1,7 @@
 //! Checks and clean-ups around a deploy.
 
+use std::fmt;
+
 use super::Admin;
 use crate::{
     DecodeError, Error, Group, Handlers, Result,
@@ -16,11 +18,11 @@ impl Admin {
     ///
     /// # Errors
     /// [`Error::Setup`] names every mistake in the handlers.
-    pub async fn check<S, DB>(
+    pub async fn check_handlers<S, DB>(
         &self,
         group: impl Into<Group>,
         handlers: &Handlers<S, DB>,
-    ) -> Result<Vec<(StoredMessage, Obstacle)>> {
+    ) -> Result<Vec<Blocked>> {
         let policy = group.into().0;
         let group = &*policy.name;
         let router = handlers.router(group).map_err(Error::Setup)?;
@@ -32,22 +34,21 @@ impl Admin {
             found.extend(page.into_iter().filter_map(|mut stored| {
                 policy.intake.hooks.apply(&mut stored.message);
                 if let Some(why) = stored.message.fault().map(str::to_owned) {
-                    return Some((stored, Obstacle::Unreadable(why)));
+                    return Some(Blocked { message: stored, obstacle: Obstacle::Unreadable(why) });
                 }
                 let message = &stored.message;
-                let obstacle = match router.resolve_from(
-                    &message.record.topic,
-                    message.kind(),
-                    message.header("source"),
-                ) {
-                    Resolution::Handler(route) => {
-                        Obstacle::Undecodable(router.route(route).check(message).err()?)
-                    }
-                    Resolution::UnknownVersion => Obstacle::UnknownVersion,
-                    Resolution::UnknownType if message.record.value.is_some() => Obstacle::UnknownType,
-                    Resolution::UnknownType | Resolution::Ignored | Resolution::IgnoredRest => return None,
-                };
-                Some((stored, obstacle))
+                let obstacle =
+                    match router.resolve_from(&message.record.topic, message.kind(), message.source()) {
+                        Resolution::Handler(route) => {
+                            Obstacle::Undecodable(router.route(route).check(message).err()?)
+                        }
+                        Resolution::UnknownVersion => Obstacle::UnknownVersion,
+                        Resolution::UnknownType if message.record.value.is_some() => Obstacle::UnknownType,
+                        Resolution::UnknownType | Resolution::Ignored | Resolution::IgnoredRest => {
+                            return None;
+                        }
+                    };
+                Some(Blocked { message: stored, obstacle })
             }));
         }
     }
@@ -69,8 +70,18 @@ impl Admin {
     }
 }
 
+/// A stored message that a set of handlers could not run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Blocked {
+    /// The message.
+    pub message: StoredMessage,
+    /// What is in its way.
+    pub obstacle: Obstacle,
+}
+
 /// Why a set of handlers could not run a stored message.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Obstacle {
     /// It would be stored as unhandled, or wait for another binary.
@@ -85,4 +96,11 @@ pub enum Obstacle {
     /// It would be dead: its envelope is broken, or a hook failed on it. The reason may quote the payload.
     #[error("its envelope is broken, or a hook failed on it")]
     Unreadable(String),
+}
+
+/// Leaves out whatever may quote the payload.
+impl fmt::Debug for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Obstacle({self})")
+    }
 }

@@ -18,6 +18,7 @@ const PRUNING_OVERDUE: Duration = Duration::from_hours(1);
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Severity {
     /// It may be meant, or will matter later.
     Warning,
@@ -164,8 +165,8 @@ fn stalls(status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
     for relay in &status.relays {
         let Some(oldest) = relay.oldest_event_at else { continue };
-        let name = relay.queue.queue.name();
-        let cure = match (relay.queue.paused_at, relay.queue.replicas.is_empty()) {
+        let name = relay.common.queue.name();
+        let cure = match (relay.common.paused_at, relay.common.replicas.is_empty()) {
             _ if status.age_of(oldest) <= STALL => continue,
             (Some(_), _) => format!("run `omnibox resume relay {name}`"),
             (None, true) => {
@@ -175,7 +176,7 @@ fn stalls(status: &Status) -> Vec<Finding> {
         };
         let problem = format!(
             "{} has stalled, and keeps the log from being pruned: its backlog is {}, and the oldest event is {} old",
-            relay.queue.queue,
+            relay.common.queue,
             relay.backlog,
             span(oldest)
         );

@@ -10,7 +10,7 @@ use crate::{
     Error, Result,
     inbox::MARK_MARGIN,
     relay,
-    store::{Events, LoggedEvent, Queue, Runs, transact},
+    store::{Events, LoggedEvent, Queue, Replayed, transact},
 };
 
 /// Positions searched in one transaction.
@@ -113,7 +113,7 @@ impl Admin {
         let (steps, mut deed) =
             (self.steps(&events).await?, self.deed("replay", format!("{events} to {}", relay.queue)));
         let (too_old, mut runs) =
-            (transact!(self.store, Read, |tx| tx.now().await?)? - MARK_MARGIN, Runs::default());
+            (transact!(self.store, Read, |tx| tx.now().await?)? - MARK_MARGIN, Replayed::default());
         for (done, range) in steps.iter().enumerate() {
             transact!(self.store, OperatorRead, |tx| tx
                 .passed_runs(relay.id, &events, range, &mut runs)

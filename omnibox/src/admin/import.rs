@@ -23,7 +23,7 @@ pub struct OmniBoxInbox {
 }
 
 /// What an import has carried over.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Imported {
     /// The completed rows, those of an earlier import included.

@@ -44,14 +44,14 @@ impl Admin {
         let few =
             if which.has_ids() { self.messages(which.clone(), IDS_ON_RECORD).await? } else { Vec::new() };
         let ids: String =
-            few.iter().map(|message| format!(", {} id {}", message.queue, message.message_id())).collect();
+            few.iter().map(|message| format!(", {} id {}", message.queue, message.event_id())).collect();
         self.change(&which, Change::Discard, &mut self.deed("discard", format!("{which}{ids}"))).await
     }
 
     /// The highest number of any stored message; 0 if there is none.
-    pub async fn newest_message(&self) -> Result<i64> {
+    pub async fn highest_number(&self) -> Result<i64> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, Read, |tx| tx.newest_message().await?)
+        transact!(self.store, Read, |tx| tx.highest_number().await?)
     }
 
     /// What the broker dropped before the group had read it.
@@ -69,7 +69,7 @@ impl Admin {
     /// Messages that are stored after it has begun are left alone.
     pub(super) async fn change(&self, which: &Messages, change: Change, deed: &mut Deed) -> Result<u64> {
         let strands = which.strands(&self.queues_for(which).await?);
-        let (newest, mut total) = (self.newest_message().await?, 0);
+        let (newest, mut total) = (self.highest_number().await?, 0);
         // A discard that began with the first would let later ones run, which are to go too, or would die and go unseen.
         let way = if let Change::Discard = change { Way::Down } else { Way::Up };
         let (stage, step) = if self.dry_run { ("counting", COUNTING_STEP) } else { ("messages", STEP) };

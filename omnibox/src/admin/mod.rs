@@ -15,7 +15,7 @@ mod why;
 
 use std::{fmt, sync::Arc};
 
-pub use deploys::Obstacle;
+pub use deploys::{Blocked, Obstacle};
 pub(crate) use doctor::STALL;
 pub use doctor::{Finding, Severity};
 pub use erase::Erased;
@@ -24,7 +24,7 @@ pub use import::{Imported, OmniBoxInbox};
 pub use rewind::{Rewind, Rewound};
 use sqlx::Pool;
 pub use status::{PartitionLag, QueueStatus, RelayStatus, Status};
-pub use why::{Explanation, Hold, LatestEvent, Wait, Whereabouts};
+pub use why::{Delayed, Explanation, Hold, LatestEvent, Stopped, Wait, Whereabouts};
 
 pub use crate::store::{
     Action, Capture, Count, Events, LoggedEvent, LostRange, MessageState, Messages, Operation, Queue,
@@ -35,7 +35,8 @@ use crate::{
     store::{Deed, QueueRow, Schema, Store, transact},
 };
 
-/// Looks into the tables and changes them, safely beside running services. Each change is [on record](Self::actions).
+/// Looks into the tables and changes them, safely beside running services. Each change but a migration is
+/// [on record](Self::actions).
 ///
 /// Long work is done in many transactions; if it is cut short, what was done stands, and calling it again does the rest.
 ///
@@ -56,7 +57,7 @@ use crate::{
 ///
 /// - [`Error::Database`] if the database fails, and [`Error::Transport`] if a broker that is asked does.
 /// - [`Error::NotMigrated`] if the tables are missing or out of date.
-/// - [`Error::Unknown`] for a relay or group that has never run on this database.
+/// - [`Error::UnknownQueue`] for a relay or group that has never run on this database.
 #[derive(Clone)]
 pub struct Admin {
     pub(crate) store: Store,
@@ -178,7 +179,7 @@ impl Admin {
 fn among<'a>(queues: &'a [QueueRow], queue: &Queue) -> Result<&'a QueueRow> {
     queues.iter().find(|row| row.queue == *queue).ok_or_else(|| {
         let known: Vec<_> = queues.iter().map(|row| row.queue.to_string()).collect();
-        Error::Unknown(if known.is_empty() {
+        Error::UnknownQueue(if known.is_empty() {
             queue.to_string()
         } else {
             format!("{queue}, only {}", known.join(", "))

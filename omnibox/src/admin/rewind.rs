@@ -64,7 +64,7 @@ impl Admin {
     /// it is resumed. Undo its effects yourself before that. `transport` is the one that the group reads from.
     ///
     /// # Errors
-    /// [`Error::Refused`] unless the group is paused and has [stopped](Self::until_stopped), or if the transport cannot
+    /// [`Error::Refused`] unless the group is paused and has [stopped](Self::wait_for_stop), or if the transport cannot
     /// deliver anything again. A dry run does not ask for the pause.
     pub async fn rewind(
         &self,

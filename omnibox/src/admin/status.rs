@@ -58,7 +58,7 @@ pub struct QueueStatus {
 pub struct RelayStatus {
     /// Its name, replicas and stored messages.
     #[serde(flatten)]
-    pub queue: QueueStatus,
+    pub common: QueueStatus,
     /// The replica that reads the log.
     pub leader: Option<String>,
     /// Events that it has not passed, as of its last save.
@@ -82,7 +82,7 @@ pub struct PartitionLag {
 impl Status {
     /// Relays, then groups.
     pub fn queues(&self) -> impl Iterator<Item = &QueueStatus> {
-        self.relays.iter().map(|relay| &relay.queue).chain(&self.groups)
+        self.relays.iter().map(|relay| &relay.common).chain(&self.groups)
     }
 
     /// How long before [`at`](Self::at) a time is.
@@ -103,7 +103,7 @@ impl Admin {
                 if let Queue::Relay(_) = row.queue {
                     let (backlog, oldest_event_at) = tx.unsent(row.id).await?;
                     relays.push(RelayStatus {
-                        queue,
+                        common: queue,
                         leader: tx.leader(row.id).await?,
                         backlog,
                         oldest_event_at,

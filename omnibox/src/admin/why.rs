@@ -21,10 +21,30 @@ pub struct Explanation {
     pub holds: Vec<Hold>,
     /// The newest event of the key in the log. It is not looked for while the key is held.
     pub latest: Option<LatestEvent>,
-    /// How many of its events are not due yet, and when the first will be.
-    pub delayed: Option<(u64, DateTime<Utc>)>,
+    /// Its events that are not due yet.
+    pub delayed: Option<Delayed>,
     /// Every relay, and the groups that consume the topic, of those that are paused or that no process runs.
-    pub stopped: Vec<(Queue, Wait)>,
+    pub stopped: Vec<Stopped>,
+}
+
+/// Events that wait for their time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Delayed {
+    /// How many there are.
+    pub events: u64,
+    /// When the first is due.
+    pub first_due_at: DateTime<Utc>,
+}
+
+/// A relay or a group that is not at work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stopped {
+    /// Which it is.
+    pub queue: Queue,
+    /// [`Wait::Resume`] or [`Wait::Replica`].
+    pub waits_for: Wait,
 }
 
 /// A stored message, and those of its key behind it.
@@ -34,7 +54,7 @@ pub struct Hold {
     /// The first.
     pub message: StoredMessage,
     /// What that waits for.
-    pub wait: Wait,
+    pub waits_for: Wait,
     /// How many more there are.
     pub behind: Count,
 }
@@ -112,7 +132,9 @@ impl Admin {
                     Some(_) => Some(Wait::Resume),
                     None => tx.replicas(row.id).await?.is_empty().then_some(Wait::Replica),
                 };
-                found.stopped.extend(stopped.map(|wait| (row.queue.clone(), wait)));
+                found
+                    .stopped
+                    .extend(stopped.map(|waits_for| Stopped { queue: row.queue.clone(), waits_for }));
                 for lane in [lane, lane.aside()] {
                     found.holds.extend(hold(&mut tx, row, lane, stopped).await?);
                 }
@@ -120,7 +142,8 @@ impl Admin {
             }
             if let Some(key) = logged_key(key) {
                 let (count, first) = tx.delayed_of(topic, key).await?;
-                found.delayed = first.map(|first| (count.unsigned_abs(), first));
+                found.delayed =
+                    first.map(|first_due_at| Delayed { events: count.unsigned_abs(), first_due_at });
             }
             (found, concerned)
         })?;
@@ -164,7 +187,7 @@ async fn hold(
     let is_route = |needs: &str| {
         matches!(row.queue, Queue::Group(_)) && !needs.is_empty() && !needs.starts_with(DOWNSTREAM)
     };
-    let wait = match (tx.hold(row.id, lane).await?, stopped) {
+    let waits_for = match (tx.hold(row.id, lane).await?, stopped) {
         _ if message.state != MessageState::Waiting => Wait::Operator,
         (_, Some(stopped)) => stopped,
         (Some((_, true, _)), _) => Wait::Running,
@@ -174,5 +197,5 @@ async fn hold(
     };
     let mut behind = tx.count_lane(row.id, lane).await?;
     behind.value = behind.value.saturating_sub(1);
-    Ok(Some(Hold { message, wait, behind }))
+    Ok(Some(Hold { message, waits_for, behind }))
 }

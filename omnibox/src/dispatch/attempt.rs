@@ -79,7 +79,7 @@ impl Dispatcher {
                 // A relay has its steps in its transport, where first sends pass them too.
                 guarded("the handler", rules.timeout, handler).await
             } else {
-                let work = Work { queue: group, name, records: records.collect() };
+                let work = Work { queue: &self.known_as, name, records: records.collect() };
                 self.policy.pipeline.handle(&work, rules.timeout, handler).await
             }
         };

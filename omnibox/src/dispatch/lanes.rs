@@ -11,7 +11,7 @@ use std::{
 use super::{Dispatcher, job::Stored};
 use crate::{
     Result,
-    store::{Claim, RUN_BYTES, Run, transact},
+    store::{Claim, Heads, RUN_BYTES, transact},
 };
 
 /// How long a claim is kept while its lane has more.
@@ -35,7 +35,7 @@ pub(super) struct Held {
     pub needs: String,
     since: Instant,
     /// What is left of its run, and when that was read.
-    run: Run,
+    run: Heads,
     read_at: Instant,
     /// Events of a relay that the broker has acknowledged, and that are still stored.
     sent: Vec<i64>,
@@ -44,7 +44,7 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub(super) fn new(needs: String, run: Run) -> Self {
+    pub(super) fn new(needs: String, run: Heads) -> Self {
         Self { needs, since: Instant::now(), run, read_at: Instant::now(), sent: Vec::new(), wants: None }
     }
 

@@ -50,7 +50,7 @@ use crate::{
     observe::{Health, Stats},
     pipeline::Pipeline,
     router::{Options, Resolution, RouteId, Router},
-    store::{Process, QueueId, Role, Store},
+    store::{Process, Queue, QueueId, Role, Store},
 };
 
 /// What a relay or a group is given by its service.
@@ -128,6 +128,8 @@ pub(crate) struct Dispatcher {
     pub context: Arc<Context>,
     pub queue: QueueId,
     pub policy: Policy,
+    /// The queue as users name it.
+    known_as: Queue,
     target: Arc<dyn Target>,
     board: Board,
     forming: Forming,
@@ -153,6 +155,7 @@ impl Dispatcher {
         Arc::new(Self {
             burials: Semaphore::new(policy.concurrency.div_ceil(4)),
             board: Board::new(policy.concurrency),
+            known_as: Queue::of(policy.role.as_str(), policy.name.to_string()),
             context,
             queue,
             policy,

@@ -85,7 +85,7 @@ impl Dispatcher {
         if let Some(reason) = message.fault() {
             return Plan::Unreadable(storable(reason));
         }
-        let (kind, source, allowed) = (message.kind(), message.header("source"), &self.policy.intake.sources);
+        let (kind, source, allowed) = (message.kind(), message.source(), &self.policy.intake.sources);
         // A tombstone seldom says where it is from, and must still delete its key.
         let foreign = source.map_or(kind != Kind::Tombstone, |source| !allowed.contains(source));
         if foreign && !allowed.is_empty() {

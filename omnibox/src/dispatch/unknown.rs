@@ -88,8 +88,7 @@ impl Dispatcher {
         let has_from = |source: &&str| {
             [event_type, ""].iter().any(|name| has(Registration::Type(from_source(name, source))))
         };
-        let by_source =
-            message.header("source").filter(has_from).map(|source| from_source(event_type, source));
+        let by_source = message.source().filter(has_from).map(|source| from_source(event_type, source));
         let plain = has(Registration::Type(event_type.into())) || has(Registration::AnyType);
         Ok(by_source.or_else(|| plain.then(|| event_type.into())))
     }

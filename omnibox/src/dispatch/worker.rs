@@ -150,7 +150,7 @@ impl Dispatcher {
             let later = Fate::Dying(self.policy.retry.patient_delay(failures));
             return Verdict::Keep(Standing::untried((attempts, failures), later, reason));
         };
-        let (queue, id, record) = (&*self.policy.name, &*message.id, &message.record);
+        let (queue, id, record) = (&self.known_as, &*message.id, &message.record);
         let letter = DeadLetter { queue, id, record, attempts: attempts.unsigned_abs(), reason: &reason };
         let told = self.context.stop.run_until_cancelled(self.policy.pipeline.bury(&letter)).await;
         let told = told.unwrap_or_else(|| Err("the service is stopping".into()));

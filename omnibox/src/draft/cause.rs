@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::task::futures::TaskLocalFuture;
 
-use super::{Draft, limits::is_metadata};
-use crate::{message::Message, schema::header};
+use super::Draft;
+use crate::{message::Message, schema::header, schema::names::is_label};
 
 tokio::task_local! {
     // Not a field of `Outbox`, because a handler may publish through one that it keeps in its state.
@@ -42,7 +42,7 @@ impl Draft {
         (self.has_cause, self.quiet) = (true, cause.quiet);
         for name in [header::CORRELATION_ID, header::TENANT_ID, header::TRACEPARENT] {
             match cause.header(name).filter(|value| !value.is_empty() && !self.metadata.contains_key(name)) {
-                Some(value) if is_metadata(value) => _ = self.metadata.insert(name, value.into()),
+                Some(value) if is_label(value) => _ = self.metadata.insert(name, value.into()),
                 Some(_) => {
                     tracing::warn!(header = name, "not inherited: too long, or holds control characters")
                 }
@@ -50,7 +50,7 @@ impl Draft {
             }
         }
         for name in [header::CORRELATION_ID, header::CAUSATION_ID] {
-            let id = || if is_metadata(&cause.id) { cause.id.clone() } else { cause.mark.to_string() };
+            let id = || if is_label(&cause.id) { cause.id.clone() } else { cause.mark.to_string() };
             self.metadata.entry(name).or_insert_with(id);
         }
     }

@@ -15,17 +15,11 @@ pub(crate) const MAX_PAYLOAD: usize = 960 << 10;
 pub(crate) const MAX_KEY: usize = 4 << 10;
 const MAX_HEADER_BYTES: usize = 8 << 10;
 const MAX_HEADERS: usize = 100;
-const MAX_METADATA: usize = 255;
 
 /// With the longest topic, this fits an entry of a PostgreSQL index.
 const MAX_IDEMPOTENCY_KEY: usize = 2 << 10;
 const MAX_DELAY_DAYS: u64 = 36_500;
 pub(crate) const MAX_DELAY: Duration = Duration::from_hours(24 * MAX_DELAY_DAYS);
-
-/// Whether a source, a tenant or the like may have this value.
-pub(crate) fn is_metadata(value: &str) -> bool {
-    (1..=MAX_METADATA).contains(&value.len()) && !value.bytes().any(|byte| byte.is_ascii_control())
-}
 
 impl Draft {
     pub(crate) fn check(&self) -> Result<()> {
@@ -77,10 +71,8 @@ impl Draft {
             }
             no_nul("a header", name).and(no_nul("a header", value))?;
         }
-        match self.metadata.iter().find(|(_, value)| !is_metadata(value)) {
-            Some((name, _)) => {
-                Err(format!("`{name}` has 1 to {MAX_METADATA} bytes, and no control characters"))
-            }
+        match self.metadata.iter().find(|(_, value)| !names::is_label(value)) {
+            Some((name, _)) => Err(format!("`{name}` has 1 to 255 bytes, and no control characters")),
             None => Ok(()),
         }
     }

@@ -79,7 +79,7 @@ impl<T> Event<T> {
 
     /// The service that it comes from.
     pub fn source(&self) -> Option<&str> {
-        self.message.header(header::SOURCE)
+        self.message.source()
     }
 
     /// The kind of thing that it is about.
@@ -163,7 +163,7 @@ impl<T> Event<T> {
     /// Sets [`id`](Self::id), and with it [`idempotency_token`](Self::idempotency_token).
     #[must_use]
     pub fn with_id(self, id: impl fmt::Display) -> Self {
-        self.with_header("event_id", id.to_string())
+        self.with_header(header::EVENT_ID, id.to_string())
     }
 
     /// Sets [`key`](Self::key).
@@ -181,13 +181,13 @@ impl<T> Event<T> {
     /// Sets [`version`](Self::version).
     #[must_use]
     pub fn with_version(self, version: u32) -> Self {
-        self.with_header("schema_version", version.to_string())
+        self.with_header(header::SCHEMA_VERSION, format!("{version}.0.0"))
     }
 
     /// Sets [`occurred_at`](Self::occurred_at).
     #[must_use]
     pub fn with_occurred_at(self, time: DateTime<Utc>) -> Self {
-        self.with_header("occurred_at", time.to_rfc3339())
+        self.with_header(header::OCCURRED_AT, time.to_rfc3339())
     }
 
     /// Adds one of [`headers`](Self::headers).

@@ -71,7 +71,7 @@ impl Group {
     /// Prunes marks at this age where the transport cannot tell how far back it reaches, as a
     /// [`Source`](crate::transport::Source) cannot. A record that comes again later than that is handled again.
     /// By default such marks stay.
-    pub fn prune_marks_at(mut self, age: Duration) -> Self {
+    pub fn prune_marks_after(mut self, age: Duration) -> Self {
         self.0.intake.mark_age = Some(age);
         self
     }

@@ -35,8 +35,8 @@ impl Record {
     }
 
     /// Sets the id by which a group knows a duplicate.
-    pub fn with_id(self, id: &str) -> Self {
-        self.with_header(EVENT_ID, id)
+    pub fn with_id(self, id: impl fmt::Display) -> Self {
+        self.with_header(EVENT_ID, id.to_string())
     }
 
     /// Sets the type and the version that choose the handler.

@@ -11,7 +11,7 @@ use super::{
     formats::{Contents, without_byte_order_mark},
     identity,
 };
-use crate::schema::names;
+use crate::schema::{header::SOURCE, names};
 
 /// What a record says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,8 +106,12 @@ impl Message {
 
     /// A header's text, else the same field of the record's envelope.
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        let hooked = self.contents.source.as_deref().filter(|_| name == "source");
-        hooked.or_else(|| self.record.headers.get(name)).or_else(|| self.contents.field(name))
+        self.record.headers.get(name).or_else(|| self.contents.field(name))
+    }
+
+    /// The service that it comes from, as the group's hooks have it.
+    pub(crate) fn source(&self) -> Option<&str> {
+        self.contents.source.as_deref().or_else(|| self.header(SOURCE))
     }
 
     /// The JSON to decode; empty for a tombstone.

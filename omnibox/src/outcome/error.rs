@@ -11,7 +11,7 @@ pub type HandlerResult<T = ()> = Result<T, HandlerError>;
 
 /// A handler's failure. `?` makes one from any error; that one is retried with backoff, and spends an attempt.
 ///
-/// Call [`Failure::permanent`] or [`Failure::transient`] on a result to say otherwise.
+/// Call [`ResultExt::permanent`] or [`ResultExt::transient`] on a result to say otherwise.
 pub struct HandlerError {
     outcome: Outcome,
     source: BoxError,
@@ -123,14 +123,19 @@ impl fmt::Debug for HandlerError {
 }
 
 /// Says what the error in a `Result` means, ahead of `?`.
-pub trait Failure<T> {
+pub trait ResultExt<T>: Sealed {
     /// See [`HandlerError::permanent`].
     fn permanent(self) -> HandlerResult<T>;
     /// See [`HandlerError::transient`].
     fn transient(self) -> HandlerResult<T>;
 }
 
-impl<T, E: Into<HandlerError>> Failure<T> for Result<T, E> {
+/// No other crate can name it, so [`ResultExt`] can gain methods.
+pub trait Sealed {}
+
+impl<T, E> Sealed for Result<T, E> {}
+
+impl<T, E: Into<HandlerError>> ResultExt<T> for Result<T, E> {
     fn permanent(self) -> HandlerResult<T> {
         self.map_err(HandlerError::permanent)
     }

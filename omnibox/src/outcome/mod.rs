@@ -4,6 +4,6 @@ mod error;
 mod guard;
 mod text;
 
-pub use error::{Failure, HandlerError, HandlerResult, Outcome};
+pub use error::{HandlerError, HandlerResult, Outcome, ResultExt};
 pub(crate) use guard::{guarded, guarded_send, panic_message};
 pub(crate) use text::{describe, storable};

@@ -8,6 +8,7 @@ use super::{DeadLetter, Step, Work};
 use crate::{
     HandlerError, HandlerResult, Outcome, Record,
     outcome::{guarded, guarded_send},
+    store::Queue,
     transport::Publisher,
 };
 
@@ -81,11 +82,11 @@ impl Pipeline {
     /// Puts the steps around each of a relay's sends.
     pub(crate) fn around(
         &self,
-        relay: Arc<str>,
+        relay: &str,
         timeout: Duration,
         publisher: Arc<dyn Publisher>,
     ) -> Arc<dyn Publisher> {
-        Arc::new(Stepped { pipeline: self.clone(), relay, timeout, publisher })
+        Arc::new(Stepped { pipeline: self.clone(), relay: Queue::relay(relay), timeout, publisher })
     }
 
     pub(crate) async fn bury(&self, letter: &DeadLetter<'_>) -> HandlerResult {
@@ -98,7 +99,7 @@ impl Pipeline {
 
 struct Stepped {
     pipeline: Pipeline,
-    relay: Arc<str>,
+    relay: Queue,
     timeout: Duration,
     publisher: Arc<dyn Publisher>,
 }

@@ -16,7 +16,7 @@ const MAX_REASON: usize = 1024;
 ///
 /// ```
 /// # use omnibox::{Group, Kafka, pipeline::DeadLetters};
-/// let group = Group::new("billing").step(DeadLetters::topic(Kafka::new("kafka-1:9092"), "billing.dead"));
+/// let group = Group::new("billing").step(DeadLetters::new(Kafka::new("kafka-1:9092"), "billing.dead"));
 /// ```
 pub struct DeadLetters {
     publisher: Box<dyn Publisher>,
@@ -25,12 +25,12 @@ pub struct DeadLetters {
 
 impl DeadLetters {
     /// To a topic of a broker, such as `Kafka`.
-    pub fn topic(transport: impl Into<Transport>, topic: impl Into<String>) -> Self {
-        Self::through(transport.into(), topic)
+    pub fn new(transport: impl Into<Transport>, topic: impl Into<String>) -> Self {
+        Self::from_publisher(transport.into(), topic)
     }
 
     /// To a publisher of your own, as records of this topic.
-    pub fn through(publisher: impl Publisher, topic: impl Into<String>) -> Self {
+    pub fn from_publisher(publisher: impl Publisher, topic: impl Into<String>) -> Self {
         Self { publisher: Box::new(publisher), topic: topic.into() }
     }
 }
@@ -41,7 +41,7 @@ impl Step for DeadLetters {
         let short = |text: &str| text[..text.floor_char_boundary(MAX_REASON)].to_owned();
         let copy = Record { topic: self.topic.as_str().into(), ..letter.record.clone() }
             .with_header("dead_topic", letter.record.topic())
-            .with_header("dead_queue", letter.queue)
+            .with_header("dead_queue", letter.queue.name())
             .with_header("dead_id", short(letter.id))
             .with_header("dead_attempts", letter.attempts.to_string())
             .with_header("dead_reason", short(letter.reason));

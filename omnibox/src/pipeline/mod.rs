@@ -11,7 +11,7 @@ pub use chain::Next;
 pub(crate) use chain::Pipeline;
 pub use dead_letters::DeadLetters;
 
-use crate::{HandlerResult, Record};
+use crate::{HandlerResult, Record, store::Queue};
 
 /// Something that runs around each call of a group's handlers, or each send of a relay. Implement it under
 /// [`async_trait`](crate::async_trait), and add it with `Group::step` or `Relay::step`.
@@ -52,14 +52,14 @@ pub trait Step: Send + Sync + 'static {
 /// What a [`Step`] runs around.
 #[derive(Debug)]
 pub struct Work<'a> {
-    pub(crate) queue: &'a str,
+    pub(crate) queue: &'a Queue,
     pub(crate) name: &'a str,
     pub(crate) records: Vec<&'a Record>,
 }
 
 impl Work<'_> {
-    /// The name of the group or the relay.
-    pub fn queue(&self) -> &str {
+    /// The group or the relay.
+    pub fn queue(&self) -> &Queue {
         self.queue
     }
 
@@ -77,8 +77,8 @@ impl Work<'_> {
 /// A message that has failed for good.
 #[non_exhaustive]
 pub struct DeadLetter<'a> {
-    /// The name of the group or the relay.
-    pub queue: &'a str,
+    /// The group or the relay.
+    pub queue: &'a Queue,
     /// The id that its producer gave it, or else its place on the broker.
     pub id: &'a str,
     /// As it came.

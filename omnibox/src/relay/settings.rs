@@ -34,6 +34,9 @@ pub struct Relay {
 }
 
 impl Relay {
+    /// The name of the relay that [`Builder::relay`](crate::Builder::relay) adds.
+    pub const DEFAULT_NAME: &str = "default";
+
     /// A relay that is new starts at the oldest event in the log.
     pub fn new(name: impl Into<String>) -> Self {
         let policy = Policy {
@@ -105,7 +108,7 @@ impl Relay {
     /// Whether it has nothing to do, since local groups read the log themselves.
     pub(crate) fn is_needless(&self, transport: &Transport) -> bool {
         transport.is_local()
-            && &*self.policy.name == "default"
+            && &*self.policy.name == Self::DEFAULT_NAME
             && self.filter.takes_all()
             && self.policy.pipeline.is_empty()
     }
@@ -136,9 +139,9 @@ impl Relay {
         let Policy { name, pipeline, timeout, .. } = &self.policy;
         let publisher = match transport.0.nature() {
             Nature::Publisher(publisher) if pipeline.is_empty() => publisher,
-            Nature::Publisher(publisher) => pipeline.around(name.clone(), *timeout, publisher),
+            Nature::Publisher(publisher) => pipeline.around(name, *timeout, publisher),
             _ if pipeline.is_empty() => return transport,
-            _ => pipeline.around(name.clone(), *timeout, Arc::new(transport)),
+            _ => pipeline.around(name, *timeout, Arc::new(transport)),
         };
         Transport(Arc::new(Guarded::new(publisher, pipeline.deadline(*timeout), self.policy.concurrency)))
     }
@@ -147,7 +150,7 @@ impl Relay {
 /// The relay named `default`.
 impl Default for Relay {
     fn default() -> Self {
-        Self::new("default")
+        Self::new(Self::DEFAULT_NAME)
     }
 }
 

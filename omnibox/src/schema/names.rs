@@ -17,15 +17,21 @@ pub(crate) const fn check_topic(topic: &str) -> Result<(), &'static str> {
     if rest.is_empty() { Ok(()) } else { Err("a topic holds only ASCII letters, digits, `.`, `_` and `-`") }
 }
 
-pub(crate) const fn check_event_type(event_type: &str) -> Result<(), &'static str> {
-    let mut rest = event_type.as_bytes();
-    if !matches!(rest.len(), 1..=255) {
-        return Err("an event type has 1 to 255 bytes");
-    }
+/// Whether an event type, a source, a group or the like may be called so: 1 to 255 bytes, none an ASCII control.
+pub(crate) const fn is_label(label: &str) -> bool {
+    let mut rest = label.as_bytes();
     while let [0x20..=0x7e | 0x80.., tail @ ..] = rest {
         rest = tail;
     }
-    if rest.is_empty() { Ok(()) } else { Err("an event type holds no control characters") }
+    rest.is_empty() && matches!(label.len(), 1..=255)
+}
+
+pub(crate) const fn check_event_type(event_type: &str) -> Result<(), &'static str> {
+    match event_type.len() {
+        _ if is_label(event_type) => Ok(()),
+        1..=255 => Err("an event type holds no control characters"),
+        _ => Err("an event type has 1 to 255 bytes"),
+    }
 }
 
 pub(crate) const fn check_version(version: u32) -> Result<(), &'static str> {

@@ -12,6 +12,7 @@ use crate::{
     observe::{Health, Stats},
     relay::RegisteredRelay,
     router::Router,
+    schema::names::is_label,
     store::{Retention, Schema, Store},
     transport::Nature,
 };
@@ -234,9 +235,8 @@ impl<DB: Database> Builder<DB> {
 
 fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
     let Policy { name, concurrency, timeout, retry, .. } = policy;
-    let named = (1..=255).contains(&name.len()) && !name.contains(char::is_control);
     [
-        (!named).then_some("needs a name of 1 to 255 bytes, with no control characters"),
+        (!is_label(name)).then_some("needs a name of 1 to 255 bytes, with no control characters"),
         (!(1..=MAX_CONCURRENCY).contains(concurrency)).then_some("needs a concurrency from 1 to 10,000"),
     ]
     .into_iter()

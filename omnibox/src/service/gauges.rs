@@ -68,8 +68,8 @@ impl Run {
             set(&group.queue, Metric::LOST, None, group.lost_records as f64);
         }
         for relay in &status.relays {
-            set(&relay.queue.queue, Metric::BACKLOG, None, relay.backlog.value as f64);
-            set(&relay.queue.queue, Metric::BACKLOG_AGE, None, age(relay.oldest_event_at));
+            set(&relay.common.queue, Metric::BACKLOG, None, relay.backlog.value as f64);
+            set(&relay.common.queue, Metric::BACKLOG_AGE, None, age(relay.oldest_event_at));
         }
         gauges
     }
@@ -104,7 +104,7 @@ fn warn_of_stalls(status: &Status, every: Duration) {
     for relay in &status.relays {
         let age = relay.oldest_event_at.map(|oldest| status.age_of(oldest)).unwrap_or_default();
         if age > STALL && age.as_secs() % STALL.as_secs() <= every.as_secs() {
-            let (name, seconds) = (relay.queue.queue.name(), age.as_secs());
+            let (name, seconds) = (relay.common.queue.name(), age.as_secs());
             tracing::warn!(
                 name,
                 seconds,

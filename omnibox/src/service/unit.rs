@@ -140,8 +140,9 @@ impl Unit {
             // The lock makes a pause either come first, or see this replica at work.
             for queue in self.queues() {
                 let Policy { role, name, .. } = self.policy();
-                let retired =
-                    || Error::Unknown(format!("{} {name:?} any more: it has been retired", role.as_str()));
+                let retired = || {
+                    Error::UnknownQueue(format!("{} {name:?} any more: it has been retired", role.as_str()))
+                };
                 let (queue, is_paused) = tx.lock_queue(queue).await?.ok_or_else(retired)?;
                 queues.push(queue);
                 paused |= is_paused;

@@ -9,7 +9,7 @@ use std::{ffi::OsString, time::Duration};
 use self::variables::{Variables, duration};
 use crate::{Builder, Database, Group, Result, Retry, store::Schema};
 
-/// What the `OMNIBOX_*` variables say. `docs/kafka.md` lists them; what is unset keeps its default.
+/// What the `OMNIBOX_*` variables say. `docs/running.md` lists them; what is unset keeps its default.
 ///
 /// ```
 /// let settings = omnibox::Settings::from_vars([("OMNIBOX_HANDLER_TIMEOUT", "1m 30s")])?;

@@ -11,9 +11,9 @@ use crate::{HandlerResult, Record, Transport};
 ///
 /// | Result | The record |
 /// |---|---|
-/// | [transient](crate::Failure::transient), or a timeout | is tried for as long as it takes, and spends no attempt |
+/// | [transient](crate::ResultExt::transient), or a timeout | is tried for as long as it takes, and spends no attempt |
 /// | any other error, or a panic | is stored, and retried alone until the relay's attempts are spent |
-/// | [permanent](crate::Failure::permanent) | is stored, and is dead if it fails so again alone |
+/// | [permanent](crate::ResultExt::permanent) | is stored, and is dead if it fails so again alone |
 ///
 /// The trap is a bare `?` on a connection error, which lets a long outage kill records. Write `.transient()?`.
 #[async_trait::async_trait]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    Event, Failure as _, HandlerError, HandlerPolicy, HandlerResult, State, admin::MessageState::*,
+    Event, HandlerError, HandlerPolicy, HandlerResult, ResultExt as _, State, admin::MessageState::*,
     event_handler,
 };
 use sqlx::Transaction;
@@ -73,7 +73,7 @@ async fn a_failing_batch_is_split_until_the_guilty_message_stands_alone() {
     eventually!(service.stats.handled() == 125 && world.stored().await.len() == 54);
     assert_eq!(world.effects().await, keyed(rounds(&keys, 30).filter(applied)));
     let blamed: Vec<_> = world.stored().await.into_iter().filter(|message| message.attempts > 0).collect();
-    assert!(blamed.iter().all(|message| message.state == Dead && message.message_id().ends_with("-3")));
+    assert!(blamed.iter().all(|message| message.state == Dead && message.event_id().ends_with("-3")));
     assert_eq!((blamed.len(), service.stats.failures(), service.stats.stale()), (2, 3, 1));
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omnibox::{
-    Error, Failure as _, Omnibox, Relay, Transport,
+    Error, Omnibox, Relay, ResultExt as _, Transport,
     admin::{Events, Queue, Replay},
 };
 
@@ -13,7 +13,7 @@ use crate::support::{Gate, PATIENCE, Running, Step, eventually, step};
 impl World {
     pub(super) async fn pause(&self, queue: &Queue) {
         self.admin.pause(queue).await.unwrap();
-        assert_eq!(self.admin.until_stopped(queue, PATIENCE).await.unwrap(), [""; 0]);
+        assert_eq!(self.admin.wait_for_stop(queue, PATIENCE).await.unwrap(), [""; 0]);
     }
 }
 
@@ -27,7 +27,7 @@ async fn a_pause_finishes_work_in_flight_and_lasts_through_a_restart() {
     world.write([step("a", 1)]).await;
     eventually!(gate.reached() == 1);
     assert!(world.admin.pause(&group).await.unwrap() && !world.admin.pause(&group).await.unwrap());
-    assert_eq!(world.admin.until_stopped(&group, Duration::ZERO).await.unwrap().len(), 1);
+    assert_eq!(world.admin.wait_for_stop(&group, Duration::ZERO).await.unwrap().len(), 1);
     gate.open();
     world.pause(&group).await;
     assert_eq!(first.stats.handled(), 1);
@@ -46,7 +46,7 @@ async fn a_pause_finishes_work_in_flight_and_lasts_through_a_restart() {
     eventually!(second.stats.handled() == 2);
     assert_eq!(gate.reached(), 3);
     let actions: Vec<_> =
-        world.admin.actions(9).await.unwrap().into_iter().map(|action| action.action).collect();
+        world.admin.actions(9).await.unwrap().into_iter().map(|action| action.kind).collect();
     assert_eq!(actions, ["resume", "resume", "pause", "pause"]);
 }
 
@@ -83,7 +83,7 @@ async fn only_what_has_stopped_is_retired_and_nothing_of_it_is_left() {
         assert_eq!(world.count(&format!("omnibox.{table}")).await, 0, "{table}");
     }
     let health = service.health.clone();
-    assert!(matches!(service.ended().await, Err(Error::Unknown(why)) if why.contains("retired")));
+    assert!(matches!(service.ended().await, Err(Error::UnknownQueue(why)) if why.contains("retired")));
     assert!(health.liveness().unwrap_err().to_string().contains("retired"));
 }
 

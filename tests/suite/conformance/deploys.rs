@@ -143,9 +143,9 @@ async fn the_check_before_a_deploy_reports_what_would_fail_and_changes_nothing()
     old.stop().await;
     let before = (format!("{:?}", world.stored().await), world.count("omnibox.routes").await);
 
-    let found = world.admin.check(&world.group, &Change::Version.new_binary(&world)).await.unwrap();
+    let found = world.admin.check_handlers(&world.group, &Change::Version.new_binary(&world)).await.unwrap();
     assert_eq!(found.len(), 3, "{found:?}");
-    for (message, obstacle) in found {
+    for omnibox::admin::Blocked { message, obstacle, .. } in found {
         let text = obstacle.to_string();
         match (message.record().key().unwrap(), obstacle) {
             (b"wrong", Obstacle::Undecodable(_)) => {

@@ -2,7 +2,7 @@
 
 use omnibox::{
     Group, HandlerError, HandlerResult, Incoming,
-    admin::{MessageState::*, Obstacle},
+    admin::{Blocked, MessageState::*, Obstacle},
 };
 
 use super::World;
@@ -65,11 +65,12 @@ async fn a_hook_applies_to_checks_and_to_every_message_that_is_drained() {
     eventually!(world.stored().await.len() == 3);
     service.stop().await;
 
-    let found = world.admin.check(group.clone(), &world.handlers(|_| Ok(()))).await.unwrap();
+    let found = world.admin.check_handlers(group.clone(), &world.handlers(|_| Ok(()))).await.unwrap();
     assert!(
-        matches!(&found[..], [(_, Obstacle::Unreadable(why))] if why.contains("five fields")),
+        matches!(&found[..], [Blocked { obstacle: Obstacle::Unreadable(why), .. }] if why.contains("five fields")),
         "{found:?}"
     );
+    assert!(!format!("{found:?}").contains("five fields"));
     let _service = consume(&world, group, true).await;
     world.retry(world.stored().await[0].number).await;
     eventually!(world.count("effects").await == 2 && world.states().await == [Dead]);

@@ -73,7 +73,7 @@ async fn nor_does_it_reach_a_handler_without_a_transaction() {
 #[tokio::test(flavor = "multi_thread")]
 async fn nor_is_it_stored_behind_a_failure() {
     let (world, _service) = take_over(|world| world.handlers(|_| Err(HandlerError::permanent("no")))).await;
-    assert!(world.stored().await.iter().map(|message| message.message_id()).eq(["a-0", "3"]));
+    assert!(world.stored().await.iter().map(|message| message.event_id()).eq(["a-0", "3"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Builder, Draft, Failure as _, Handlers, Omnibox, On, Outbox, Relay, Retry, Transport};
+use omnibox::{Builder, Draft, Handlers, Omnibox, On, Outbox, Relay, ResultExt as _, Retry, Transport};
 
 use super::{Db, World};
 use crate::support::{Fault, Gate, MemoryQueue, Running, eventually, keyed, step};

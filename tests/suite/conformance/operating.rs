@@ -1,7 +1,7 @@
 //! Finding stored messages, and clearing them.
 
 use omnibox::{
-    Draft, Error, Failure as _, HandlerError,
+    Draft, Error, HandlerError, ResultExt as _,
     admin::{Events, MessageState::*, Messages, Queue, Wait, Whereabouts},
 };
 
@@ -52,7 +52,7 @@ async fn status_and_filters_show_what_is_stored() {
         (all().event_type("ste"), 0),
         (all().error_contains("no b"), 1),
         (all().error_contains("%"), 0),
-        (all().message_id(stored[2].message_id()), 1),
+        (all().event_id(stored[2].event_id()), 1),
         (all().numbers([stored[0].number, stored[5].number, -1]), 2),
         (all().numbers([]), 0),
         (all().after(stored[3].number), 2),
@@ -63,7 +63,7 @@ async fn status_and_filters_show_what_is_stored() {
         assert_eq!(world.found(which.clone()).await, count, "{which}");
     }
     let unknown = world.admin.messages(Queue::group("biling"), 1).await.unwrap_err();
-    assert!(matches!(&unknown, Error::Unknown(what) if what.contains(&world.group)), "{unknown}");
+    assert!(matches!(&unknown, Error::UnknownQueue(what) if what.contains(&world.group)), "{unknown}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -120,8 +120,8 @@ async fn a_filter_is_retried_or_discarded_after_a_dry_run_and_is_on_record() {
     assert_eq!(world.effects().await, keyed((1..=3).flat_map(|n| [step("a", n), step("c", n)])));
 
     let [retry, discard] = &admin.actions(10).await.unwrap()[..] else { panic!("two actions") };
-    assert_eq!((&*retry.action, &*retry.subject, retry.affected), ("retry", "dead", 1));
-    assert_eq!((&*discard.actor, &*discard.action, discard.affected), ("the console", "discard", 3));
+    assert_eq!((&*retry.kind, &*retry.subject, retry.affected), ("retry", "dead", 1));
+    assert_eq!((&*discard.actor, &*discard.kind, discard.affected), ("the console", "discard", 3));
     assert!(retry.actor.contains('@') && !discard.subject.contains("\"b\""), "{retry:?} {discard:?}");
 }
 
@@ -161,7 +161,7 @@ async fn each_attempts_error_is_kept_and_an_outage_counts_once() {
     for round in 1..=9 {
         world.retry(world.stored().await[0].number).await;
         eventually!(world.states().await == [Dead]);
-        let history = world.stored().await.remove(0).history;
+        let history = world.stored().await.remove(0).setbacks;
         let errors: Vec<_> = history.iter().map(|setback| (setback.attempts, &*setback.error)).collect();
         assert_eq!((errors.len(), errors[0]), (25.min(4 + 3 * round), (0, "broken")));
         assert!(
@@ -176,7 +176,7 @@ async fn why_says_what_holds_a_key_or_how_far_its_event_has_come() {
     let why = async |key: &str| world.admin.why("steps", key).await.unwrap();
     let [hold] = &why("a").await.holds[..] else { panic!("one hold") };
     assert_eq!(
-        (hold.wait, hold.behind.value, hold.message.error.as_deref()),
+        (hold.waits_for, hold.behind.value, hold.message.error.as_deref()),
         (Wait::Operator, 2, Some("no a today"))
     );
 
@@ -190,10 +190,10 @@ async fn why_says_what_holds_a_key_or_how_far_its_event_has_come() {
     assert_eq!(places("c").await, [Whereabouts::Pending; 2]);
     let stopped = why("c").await;
     assert_eq!(
-        stopped.stopped,
+        Vec::from_iter(stopped.stopped.into_iter().map(|each| (each.queue, each.waits_for))),
         [Queue::relay("default"), Queue::group(&world.group)].map(|queue| (queue, Wait::Replica))
     );
-    assert_eq!(stopped.delayed.unwrap().0, 1);
+    assert_eq!(stopped.delayed.unwrap().events, 1);
 
     let unknown = world.admin.why("steps", b"\xff\0").await.unwrap();
     assert!(unknown.holds.is_empty() && unknown.latest.is_none());

@@ -1,7 +1,7 @@
 //! Guarantee 5: an outage spends no attempts. The database's own is in `postgres::outages`.
 
 use anyhow::Context as _;
-use omnibox::{Draft, Failure as _, Group, admin::MessageState::Waiting};
+use omnibox::{Draft, Group, ResultExt as _, admin::MessageState::Waiting};
 use rdkafka::types::RDKafkaRespErr::{
     RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
 };

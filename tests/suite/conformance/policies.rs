@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Failure as _, Group, HandlerError, HandlerPolicy, Handlers, On, admin::MessageState::*};
+use omnibox::{Group, HandlerError, HandlerPolicy, Handlers, On, ResultExt as _, admin::MessageState::*};
 
 use super::{Db, World};
 use crate::support::{Fault, Gate, Running, Step, eventually, keyed, quick_retry, step};

@@ -9,7 +9,7 @@ use std::{
 };
 
 use omnibox::{
-    Draft, Failure as _, HandlerResult, Record, Relay, Transport, admin::MessageState, async_trait,
+    Draft, HandlerResult, Record, Relay, ResultExt as _, Transport, admin::MessageState, async_trait,
     transport::Publisher,
 };
 

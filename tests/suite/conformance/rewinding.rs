@@ -1,7 +1,7 @@
 //! Rebuilding a projection.
 
 use omnibox::{
-    Draft, Error, Event, Failure as _, Handlers, Omnibox, On, Outbox, Transport,
+    Draft, Error, Event, Handlers, Omnibox, On, Outbox, ResultExt as _, Transport,
     admin::{MessageState::*, Queue, Rewind},
 };
 

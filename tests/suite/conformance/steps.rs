@@ -6,7 +6,7 @@ use std::{
 };
 
 use omnibox::{
-    Draft, Failure as _, HandlerResult, Outcome, Relay,
+    Draft, HandlerResult, Outcome, Relay, ResultExt as _,
     admin::MessageState::*,
     async_trait,
     pipeline::{CircuitBreaker, DeadLetters, Next, Work},
@@ -104,7 +104,7 @@ async fn a_dead_letter_outlasts_an_outage_of_its_topic_and_a_restart() {
     let records = [step("a", 1).raw(), step("b", 1).raw().header("schema_version", "?")];
     world.broker.produce("steps", records.clone()).await;
     let service = || {
-        let group = world.settings().step(DeadLetters::topic(world.broker.kafka(), "dead"));
+        let group = world.settings().step(DeadLetters::new(world.broker.kafka(), "dead"));
         Running::start(world.builder().consume(group, world.handlers(|_| Err("refused").permanent()), ()))
     };
     let first = service().await;
@@ -133,7 +133,7 @@ async fn an_event_too_large_to_send_leaves_a_dead_letter_without_its_value() {
     let small = world.broker.kafka().set("message.max.bytes", "2000");
     world.broker.create_topic("dead", 1).await;
     world.publish([Draft::json("steps", "big", 1, &"x".repeat(5000)).unwrap()]).await;
-    let relay = Relay::default().step(DeadLetters::topic(small.clone(), "dead"));
+    let relay = Relay::default().step(DeadLetters::new(small.clone(), "dead"));
     let _relay = Running::start(omnibox::Omnibox::builder(world.pool.clone(), small).relay_with(relay)).await;
     let (_, letter) = world.broker.read("dead", |seen| !seen.is_empty()).remove(0);
     assert_eq!((letter.text("dead_value_omitted"), letter.text("event_type")), (Some("true"), Some("big")));

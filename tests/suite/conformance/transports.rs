@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Builder, Draft, Failure as _, Handlers, Omnibox, Relay, Transport, admin::MessageState};
+use omnibox::{Builder, Draft, Handlers, Omnibox, Relay, ResultExt as _, Transport, admin::MessageState};
 
 use super::{Db, World};
 use crate::support::{Fault, Gate, MemoryQueue, Running, eventually, keyed, step};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omnibox::{
-    Draft, Failure as _, Group, Handlers, Omnibox, On, Relay, Transport,
+    Draft, Group, Handlers, Omnibox, On, Relay, ResultExt as _, Transport,
     admin::{Queue, Retention},
 };
 
@@ -68,8 +68,7 @@ async fn retention_runs_by_itself_and_spares_what_is_undelivered_waiting_or_dead
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_retention_that_one_service_sets_binds_the_others() {
-    let (world, mut retention) = (World::new().await, Retention::default());
-    retention.events = Duration::MAX;
+    let (world, retention) = (World::new().await, Retention::default().with_events(Duration::MAX));
     drop(world.builder().relay().retention(retention).build().await.unwrap());
     let _plain = Running::start(world.builder().lease(Duration::from_secs(1)).relay()).await;
     world.publish(&[step("a", 1), step("a", 2)]).await;
@@ -86,7 +85,8 @@ async fn a_retention_that_one_service_sets_binds_the_others() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sources_marks_go_only_at_an_age_that_is_set_and_a_cycle_prunes_too() {
     let (world, queue) = (World::new().await, MemoryQueue::default());
-    for (group, left) in [(Group::new("g"), 1), (Group::new("g").prune_marks_at(Duration::from_hours(1)), 0)]
+    for (group, left) in
+        [(Group::new("g"), 1), (Group::new("g").prune_marks_after(Duration::from_hours(1)), 0)]
     {
         let builder = Omnibox::builder(world.pool.clone(), Transport::from_source(queue.clone()));
         let builder =

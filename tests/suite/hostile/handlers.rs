@@ -143,7 +143,7 @@ async fn batch_that_writes_after(ending: &str) {
     let findings = Findings::of(&Step::all_in(&world.pool, "committed").await, &applied);
     assert!(findings.repeated.is_empty(), "{findings}");
     let is_stored =
-        |step: &Step| dead.iter().any(|each| each.message_id() == format!("{}-{}", step.key, step.n));
+        |step: &Step| dead.iter().any(|each| each.event_id() == format!("{}-{}", step.key, step.n));
     assert!(findings.lost.iter().all(is_stored) && is_stored(&step(ending, 1)), "{findings}");
 }
 

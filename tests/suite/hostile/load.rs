@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::StreamExt as _;
 use omnibox::{
-    Failure as _, HandlerResult, Handlers, On, Record, async_trait,
+    HandlerResult, Handlers, On, Record, ResultExt as _, async_trait,
     transport::{Records, Source},
 };
 

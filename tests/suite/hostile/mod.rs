@@ -22,7 +22,7 @@ crate::support::on_each_store! {
 /// The same step has the same id.
 fn record(step: &Step, event_type: &str) -> Record {
     let record = Record::new("steps", serde_json::to_vec(step).unwrap()).with_key(&*step.key);
-    record.with_id(&format!("{}-{}", step.key, step.n)).with_event_type(event_type, 1)
+    record.with_id(format!("{}-{}", step.key, step.n)).with_event_type(event_type, 1)
 }
 
 impl<DB: TestDriver> World<DB> {

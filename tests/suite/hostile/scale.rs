@@ -1,6 +1,6 @@
 //! What is stored costs the messages that flow nothing. `bench/run load` times the same at full size.
 
-use omnibox::{Failure as _, Transport, admin::MessageState::Dead};
+use omnibox::{ResultExt as _, Transport, admin::MessageState::Dead};
 
 use super::{Db, World};
 use crate::{

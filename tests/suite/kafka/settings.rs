@@ -84,7 +84,7 @@ async fn they_reach_the_builder() {
     let world = World::mocked().await;
     let build = |lines| read(lines).unwrap().apply(world.builder()).relay().build();
     assert!(
-        matches!(build("OMNIBOX_SCHEMA=other").await, Err(Error::NotMigrated { schema }) if schema == "other")
+        matches!(build("OMNIBOX_SCHEMA=other").await, Err(Error::NotMigrated { schema, .. }) if schema == "other")
     );
     assert!(build("OMNIBOX_LEASE=1ms").await.unwrap_err().to_string().contains("the lease must be"));
 }
@@ -100,4 +100,12 @@ async fn mistakes_of_security_are_found_before_anything_connects() {
         "{error}"
     );
     assert_eq!(error.contains("`tls` feature"), !cfg!(feature = "tls"), "{error}");
+}
+
+#[tokio::test]
+async fn credentials_in_a_brokers_address_are_refused_and_not_shown() {
+    let (world, kafka) = (World::mocked().await, Kafka::new("me:secret@127.0.0.1:1"));
+    let error = Omnibox::builder(world.pool.clone(), kafka.clone()).relay().build().await.unwrap_err();
+    assert!(error.to_string().contains("holds no credentials"), "{error}");
+    assert!(!format!("{error} {kafka:?}").contains("secret"));
 }

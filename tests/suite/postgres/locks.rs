@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use omnibox::{Failure as _, Handlers, On, admin::MessageState::*};
+use omnibox::{Handlers, On, ResultExt as _, admin::MessageState::*};
 use sqlx::{Postgres, pool::PoolOptions};
 
 use super::World;

@@ -101,7 +101,7 @@ async fn a_quiet_rewind_silences_the_sql_function_too() {
     world.commit([step("a", 1)]).await;
     eventually!(service.stats.handled() == 1);
     world.admin.pause(&group).await.unwrap();
-    world.admin.until_stopped(&group, PATIENCE).await.unwrap();
+    world.admin.wait_for_stop(&group, PATIENCE).await.unwrap();
     world.admin.rewind("g", Transport::local(), Rewind::to_start().without_publishing()).await.unwrap();
     world.execute("SELECT omnibox.publish('timers', 'due', '{}', delay => '1 day')").await;
     world.commit([step("a", 2)]).await;

@@ -30,9 +30,8 @@ impl World {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_service_without_ddl_rights_adds_and_drops_partitions_as_events_flow() {
-    let (world, mut retention) = (World::new().await, Retention::default());
+    let (world, retention) = (World::new().await, Retention::default().with_events(Duration::ZERO));
     let pool = world.service_pool().await;
-    retention.events = Duration::ZERO;
     let builder = world.builder_on(pool.clone()).lease(Duration::from_secs(1)).retention(retention);
     let _relay = Running::start(builder.relay()).await;
     world.write([step("a", -1)]).await;

@@ -1,6 +1,6 @@
 //! The subcommands that look into the tables and change them.
 
-use omnibox::{Draft, Failure as _, admin::MessageState::*};
+use omnibox::{Draft, ResultExt as _, admin::MessageState::*};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::{Postgres, Sqlite};

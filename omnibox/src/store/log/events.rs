@@ -156,7 +156,7 @@ macro_rules! wanted {
 
 /// Positions that a relay is to read again, and the events among them.
 #[derive(Default)]
-pub(crate) struct Runs {
+pub(crate) struct Replayed {
     pub ranges: Vec<(i64, i64)>,
     /// The last range goes on unless an event that is not wanted comes next.
     open: bool,
@@ -208,7 +208,7 @@ impl Tx<'_> {
         relay: QueueId,
         wanted: &Events,
         range: &RangeInclusive<i64>,
-        runs: &mut Runs,
+        runs: &mut Replayed,
     ) -> sqlx::Result<()> {
         let sql = concat!(
             "SELECT position, created_at, ", wanted!(), " FROM omnibox.log
@@ -230,7 +230,7 @@ impl Tx<'_> {
     }
 
     /// Makes gaps of them, and has the relay's leader start over from what is saved.
-    pub(crate) async fn reopen(&mut self, relay: QueueId, runs: &Runs) -> sqlx::Result<()> {
+    pub(crate) async fn reopen(&mut self, relay: QueueId, runs: &Replayed) -> sqlx::Result<()> {
         let Some(((low, _), (_, high))) = runs.ranges.first().zip(runs.ranges.last()) else { return Ok(()) };
         self.query("UPDATE omnibox.relays SET epoch = NULL WHERE queue = $1").bind(relay.0).run().await?;
         let near = self.query(

@@ -13,6 +13,6 @@ pub use append::Published;
 pub(crate) use append::{PUBLISHED, Writer};
 pub use capture::{Capture, Operation};
 pub(crate) use cursors::{Lease, Progress};
-pub(crate) use events::Runs;
+pub(crate) use events::Replayed;
 pub use events::{Events, LoggedEvent};
 pub(crate) use read::Snapshot;

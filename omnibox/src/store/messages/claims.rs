@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     message::Lane,
-    store::{Fate, QueueId, Run, Store, Tx},
+    store::{Fate, Heads, QueueId, Store, Tx},
 };
 
 /// One worker's right to run a lane. It lapses unless it is renewed.
@@ -57,7 +57,7 @@ impl Tx<'_> {
         needs: &str,
         limit: usize,
         length: Duration,
-    ) -> sqlx::Result<Vec<(Claim, Run, Option<Claim>)>> {
+    ) -> sqlx::Result<Vec<(Claim, Heads, Option<Claim>)>> {
         let due: Vec<(Lane, Option<Uuid>)> = self
             .query(
                 "SELECT lane, claim FROM omnibox.holds

@@ -46,7 +46,7 @@ impl Head {
 }
 
 /// The first messages of a lane, none of them dead.
-pub(crate) type Run = VecDeque<Head>;
+pub(crate) type Heads = VecDeque<Head>;
 
 impl Tx<'_> {
     /// Up to `depth` messages of each of these lanes, whose holds are locked. It leaves out a lane that is empty,
@@ -56,7 +56,7 @@ impl Tx<'_> {
         queue: QueueId,
         lanes: &[Lane],
         depth: usize,
-    ) -> sqlx::Result<HashMap<Lane, Run>> {
+    ) -> sqlx::Result<HashMap<Lane, Heads>> {
         const COLUMNS: &str = select_message!(
             "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
              history, error, stored_at, state = 'dead', lane"
@@ -79,7 +79,7 @@ impl Tx<'_> {
         } else {
             of("$2", "")
         };
-        let mut found = HashMap::<Lane, (Run, usize)>::new();
+        let mut found = HashMap::<Lane, (Heads, usize)>::new();
         let query = self.query(&sql).bind(queue.0).column(lanes.iter().map(|lane| lane.0)).bind(depth as i64);
         query
             .each(|row| {
@@ -115,7 +115,7 @@ impl Tx<'_> {
         queue: QueueId,
         claims: &[Claim],
         depth: usize,
-    ) -> sqlx::Result<HashMap<Claim, Run>> {
+    ) -> sqlx::Result<HashMap<Claim, Heads>> {
         // What is read after this includes all that was added to the lanes.
         let lock =
             "SELECT lane, claim, due_at IS NULL FROM omnibox.holds WHERE queue = $1 AND lane {among $2}

@@ -24,7 +24,7 @@ pub struct Messages {
     topic: Option<String>,
     key: Option<Vec<u8>>,
     event_type: Option<String>,
-    message_id: Option<String>,
+    event_id: Option<String>,
     error: Option<String>,
     since: Option<DateTime<Utc>>,
     until: Option<DateTime<Utc>>,
@@ -77,8 +77,8 @@ impl Messages {
     }
 
     /// Those with the id that their producer, or a hook, gave them.
-    pub fn message_id(self, id: impl Into<String>) -> Self {
-        Self { message_id: Some(id.into()), ..self }
+    pub fn event_id(self, id: impl Into<String>) -> Self {
+        Self { event_id: Some(id.into()), ..self }
     }
 
     /// Those whose latest error has this text in it, in the same case.
@@ -97,14 +97,14 @@ impl Messages {
     }
 
     /// Those with a number above this one, for the next page.
-    pub fn after(self, id: i64) -> Self {
-        Self { after: id, ..self }
+    pub fn after(self, number: i64) -> Self {
+        Self { after: number, ..self }
     }
 
-    /// Those with this number or a lower one. With [`Admin::newest_message`](crate::Admin::newest_message), that keeps a
+    /// Those with this number or a lower one. With [`Admin::highest_number`](crate::Admin::highest_number), that keeps a
     /// change to what its dry run has counted.
-    pub fn up_to(self, id: i64) -> Self {
-        Self { up_to: Some(id), ..self }
+    pub fn up_to(self, number: i64) -> Self {
+        Self { up_to: Some(number), ..self }
     }
 
     pub(crate) fn has_ids(&self) -> bool {
@@ -133,8 +133,8 @@ impl Messages {
 }
 
 impl From<i64> for Messages {
-    fn from(id: i64) -> Self {
-        Self::all().numbers([id])
+    fn from(number: i64) -> Self {
+        Self::all().numbers([number])
     }
 }
 
@@ -155,7 +155,7 @@ impl fmt::Display for Messages {
             self.topic.as_ref().map(|topic| format!("topic {topic:?}")),
             self.lane().map(|lane| format!("key with digest {}", lane.0.simple())),
             self.event_type.as_ref().map(|name| format!("type {name:?}")),
-            self.message_id.as_ref().map(|id| format!("id {id:?}")),
+            self.event_id.as_ref().map(|id| format!("id {id:?}")),
             self.error.as_ref().map(|_| "a text in the error".into()),
             self.since.map(|time| format!("since {time:?}")),
             self.until.map(|time| format!("until {time:?}")),
@@ -236,7 +236,7 @@ impl Tx<'_> {
             .bind(wanted.topic.as_deref())
             .bind(wanted.key.as_deref())
             .bind(wanted.event_type.as_deref())
-            .bind(wanted.message_id.as_ref().map(|id| mark_of(id.as_bytes())))
+            .bind(wanted.event_id.as_ref().map(|id| mark_of(id.as_bytes())))
             .bind(wanted.error.as_deref())
             .bind(wanted.since)
             .bind(wanted.until)
@@ -278,7 +278,7 @@ impl Tx<'_> {
         Ok(ids)
     }
 
-    pub(crate) async fn newest_message(&mut self) -> sqlx::Result<i64> {
+    pub(crate) async fn highest_number(&mut self) -> sqlx::Result<i64> {
         self.query("SELECT coalesce(max(id), 0) FROM omnibox.messages").one(|row| row.get(0)).await
     }
 }

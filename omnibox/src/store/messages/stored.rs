@@ -17,6 +17,7 @@ use crate::{
 /// Why a message is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum MessageState {
     /// It will run by itself: after a backoff, after those before it, or on a binary that knows it.
     Waiting,
@@ -64,7 +65,7 @@ pub struct StoredMessage {
     /// The latest reason. It may quote the payload.
     pub error: Option<String>,
     /// Every reason, oldest first: the first, and up to 24 of the latest.
-    pub history: Vec<Setback>,
+    pub setbacks: Vec<Setback>,
     /// When it was stored.
     pub stored_at: DateTime<Utc>,
     /// The type that it was routed by.
@@ -74,7 +75,7 @@ pub struct StoredMessage {
 
 impl StoredMessage {
     /// The id that its producer gave it.
-    pub fn message_id(&self) -> &str {
+    pub fn event_id(&self) -> &str {
         &self.message.id
     }
 
@@ -88,9 +89,14 @@ impl StoredMessage {
         self.message.payload()
     }
 
-    /// The partition and offset that a group read it at. They mean nothing unless that was from Kafka.
-    pub fn place(&self) -> (i32, i64) {
-        (self.message.origin.partition, self.message.origin.offset)
+    /// The partition that a group read it from. It means nothing unless that was from Kafka.
+    pub fn partition(&self) -> i32 {
+        self.message.origin.partition
+    }
+
+    /// Its offset in that [partition](Self::partition).
+    pub fn offset(&self) -> i64 {
+        self.message.origin.offset
     }
 }
 
@@ -130,7 +136,7 @@ impl Tx<'_> {
                     holds_key: !matches!(state, "released" | "unhandled"),
                     attempts: attempts.unsigned_abs(),
                     event_type: row.get(13)?,
-                    history: History::read(row, 14, attempts)?.0,
+                    setbacks: History::read(row, 14, attempts)?.0,
                     error: row.get(15)?,
                     stored_at: row.get(16)?,
                 })

@@ -14,7 +14,8 @@ pub struct Action {
     /// Who did it, as they named themselves.
     pub actor: String,
     /// Such as `discard` or `pause`.
-    pub action: String,
+    #[serde(rename = "action")]
+    pub kind: String,
     /// What it was done to. A key is given as a digest, so that erasing it leaves no copy here.
     pub subject: String,
     /// How many messages or events it changed.
@@ -57,7 +58,7 @@ impl Tx<'_> {
             Ok(Action {
                 at: row.get(0)?,
                 actor: row.get(1)?,
-                action: row.get(2)?,
+                kind: row.get(2)?,
                 subject: row.get(3)?,
                 affected,
             })

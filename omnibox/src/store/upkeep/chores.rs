@@ -23,8 +23,7 @@ impl QueueId {
 ///
 /// ```
 /// # use std::time::Duration;
-/// let mut retention = omnibox::admin::Retention::default();
-/// retention.events = Duration::from_hours(30 * 24);
+/// let retention = omnibox::admin::Retention::default().with_events(Duration::from_hours(30 * 24));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -49,6 +48,18 @@ impl Default for Retention {
 }
 
 impl Retention {
+    /// Sets [`events`](Self::events).
+    #[must_use]
+    pub fn with_events(self, age: Duration) -> Self {
+        Self { events: age, ..self }
+    }
+
+    /// Sets [`idempotency_keys`](Self::idempotency_keys).
+    #[must_use]
+    pub fn with_idempotency_keys(self, age: Duration) -> Self {
+        Self { idempotency_keys: age, ..self }
+    }
+
     fn ages(&mut self) -> [(&'static str, &mut Duration); 2] {
         [("events", &mut self.events), ("idempotency keys", &mut self.idempotency_keys)]
     }

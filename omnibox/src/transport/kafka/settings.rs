@@ -184,6 +184,10 @@ impl Kafka {
             // Not quoted: a URL may hold a password.
             mistakes.push("Kafka brokers are written as `host:port`, not as URLs".into());
         }
+        if self.brokers.contains('@') {
+            // librdkafka would take them for part of the host's name, and log them.
+            mistakes.push("a Kafka broker's address holds no credentials: give them to `sasl`".into());
+        }
         mistakes.extend(self.security_mistakes());
         mistakes
             .extend(self.properties.iter().filter_map(|(name, value)| Self::property_mistake(name, value)));
@@ -206,11 +210,11 @@ impl Kafka {
     }
 }
 
-/// Leaves out the properties' values, which can be passwords.
+/// Leaves out the properties' values, and anything before an `@`, which can be passwords.
 impl fmt::Debug for Kafka {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kafka")
-            .field("brokers", &self.brokers)
+            .field("brokers", &self.brokers.rsplit('@').next().unwrap_or_default())
             .field("properties", &self.properties.keys())
             .field("prefix", &self.prefix)
             .field("topics", &self.topics)
