@@ -62,8 +62,8 @@ fn lines(status: &omnibox::admin::Status, lags: &Lags<'_>, console: &Console) ->
         (None, 0) => "not running".into(),
         (None, replicas) => format!("running ({replicas})"),
     };
-    let relays =
-        status.relays.iter().map(|RelayStatus { queue, leader, backlog, oldest_event_at, .. }| {
+    let relays = status.relays.iter().map(
+        |RelayStatus { common: queue, leader, backlog, oldest_event_at, .. }| {
             let [backlog, waiting, dead, held] =
                 [*backlog, queue.waiting, queue.dead, queue.held_keys].map(|count| count.to_string());
             let leader = leader.clone().unwrap_or("-".into());
@@ -77,7 +77,8 @@ fn lines(status: &omnibox::admin::Status, lags: &Lags<'_>, console: &Console) ->
                 dead,
                 held,
             ]
-        });
+        },
+    );
     let groups = status.groups.iter().map(|group| {
         let [waiting, dead, unhandled, held] =
             [group.waiting, group.dead, group.unhandled, group.held_keys].map(|count| count.to_string());

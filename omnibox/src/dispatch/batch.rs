@@ -1,6 +1,6 @@
-//! Many arrivals in one transaction: for a handler of batches, or to be stored.
+//! Runs many arrivals in one call of a handler, and finds the guilty one by halves.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use tokio::sync::RwLockReadGuard;
 
@@ -9,68 +9,46 @@ use super::{
     attempt::{Failed, commit_failure},
     board::PROBE_INTERVAL,
     forming::Turn,
-    job::{Job, Queued},
+    gathered::{Gathered, mark, newly},
+    job::{Job, Queued, Running},
     plan::{Plan, Rules},
 };
 use crate::{
     Result,
     message::Message,
     retry::Patience,
-    store::{Access, Connection, Custody, Ended, Fate, QueueId, Standing, Tx, transact},
+    store::{Access, Connection, Custody, Ended},
 };
-
-/// The most arrivals that are stored in one transaction.
-const MOST_LANDED: usize = 1000;
 
 /// What one call of a handler needs. A batch may wait out an outage, so it keeps company only part by part.
 type Seat<'a> = (RwLockReadGuard<'a, ()>, Connection<'a>);
 
 impl Dispatcher {
-    /// Sees an arrival to its end together with others like it. Without `rules`, they are stored.
-    pub(super) async fn in_batch(
-        &self,
-        job: &Job,
-        rules: Option<Rules>,
-        turn: Option<Turn<'_>>,
-    ) -> Option<Job> {
-        let Job::Arrived(first) = job else { return None };
-        let lane = first.message.lane;
-        let alike = |other: &Queued| match (self.plan_arrival(other), rules) {
-            (Plan::Batch(others), Some(rules)) => {
-                others.route == rules.route && other.message.quiet == first.message.quiet
-            }
-            (Plan::Land, None) => true,
-            (Plan::Call(_) | Plan::Batch(_), None) => other.message.lane == lane,
-            _ => false,
+    /// Sees an arrival to its end together with others of its handler.
+    pub(super) async fn in_batch(&self, first: &Running, rules: &Rules, turn: Turn<'_>) -> Option<Job> {
+        let size = rules.batch_size.unwrap_or(1);
+        turn.linger(&self.board, size).await;
+        let alike = |other: &Queued| {
+            matches!(self.plan_arrival(other), Plan::Batch(others) if others.route == rules.route)
+                && other.message.quiet == first.message.quiet
         };
-        if let Some((turn, size)) = turn.as_ref().zip(rules.and_then(|rules| rules.batch_size)) {
-            turn.linger(&self.board, size).await;
-        }
-        // First, so that the batch has all that comes while it waits for a connection.
-        let mut seat = match &rules {
-            Some(rules) => Some(self.seat(rules).await),
-            None => None,
-        };
-        let is_out = || rules.is_some_and(|rules| self.board.is_out(rules.route));
-        let limit =
-            if is_out() { 1 } else { rules.and_then(|rules| rules.batch_size).unwrap_or(MOST_LANDED) };
-        let others = self.board.gather(lane, limit - 1, alike);
-        let _running = turn.map(Turn::end);
-        let all: Vec<&Queued> = std::iter::once(first).chain(&others).map(|each| &**each).collect();
+        // First, so that the batch has all that comes while it waits for a connection. A failure is met again below.
+        let mut seat = self.seat(rules).await.ok();
+        let is_out = || self.board.is_out(rules.route);
+        let gathered = Gathered::new(&self.board, first, if is_out() { 1 } else { size }, alike);
+        let (_running, all) = (turn.end(), Vec::from_iter(gathered.iter()));
 
         // Halves run in order, and a failure that is stored holds its key, so each key keeps its order.
         let (mut parts, mut patience) = (vec![&all[..]], Patience::new());
         while let Some(part) = parts.pop() {
-            if part.len() < all.len() && is_out() && part.iter().any(|each| !each.receipt.is_withdrawn()) {
+            if part.len() < all.len() && is_out() && part.iter().any(|each| each.is_ours()) {
                 self.context.stop.run_until_cancelled(tokio::time::sleep(PROBE_INTERVAL)).await;
             }
-            let ours: Vec<_> = part.iter().copied().filter(|each| !each.receipt.is_withdrawn()).collect();
-            let dealt_with = match &rules {
-                _ if ours.is_empty() => continue,
-                Some(rules) => self.run_part(seat.take(), &ours, rules).await,
-                None => self.land(&ours).await.map(|()| true),
-            };
-            match dealt_with {
+            let ours: Vec<_> = part.iter().copied().filter(|each| each.is_ours()).collect();
+            if ours.is_empty() {
+                continue;
+            }
+            match self.run_part(seat.take(), &ours, rules).await {
                 Ok(true) => {}
                 Ok(false) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
                 Err(error) => {
@@ -79,31 +57,7 @@ impl Dispatcher {
                 }
             }
         }
-        let lanes: HashSet<_> = others.iter().map(|each| each.message.lane).collect();
-        self.board.finish_all(lanes.into_iter().filter(|other| *other != lane));
-        self.board.finish(Some(first), None)
-    }
-
-    async fn land(&self, part: &[&Queued]) -> Result<()> {
-        let marked = transact!(self.context.store, Worker, |tx| {
-            let marked = mark(&mut tx, self.queue, part).await?;
-            self.store_untried(&mut tx, newly(part, &marked).collect()).await?;
-            marked
-        })?;
-        self.wake();
-        self.report(part, &marked, true);
-        Ok(())
-    }
-
-    async fn store_untried(&self, tx: &mut Tx<'_>, arrivals: Vec<&Queued>) -> sqlx::Result<()> {
-        let standing = |each: &&Queued| {
-            let out = each.rules.filter(|rules| self.board.is_out(rules.route));
-            let needs = out.map(|rules| self.downstream_of(rules.route)).unwrap_or_default();
-            Standing { fate: Fate::needing(needs), ..Standing::default() }
-        };
-        let standings: Vec<_> = arrivals.iter().map(standing).collect();
-        tx.enqueue(self.queue, &Vec::from_iter(arrivals.iter().map(|each| &*each.message).zip(&standings)))
-            .await
+        gathered.finish()
     }
 
     async fn seat(&self, rules: &Rules) -> Result<Seat<'_>> {
@@ -114,14 +68,9 @@ impl Dispatcher {
     }
 
     /// Returns whether the part is dealt with. If not, it has failed, and is to be split.
-    async fn run_part(
-        &self,
-        seat: Option<Result<Seat<'_>>>,
-        part: &[&Queued],
-        rules: &Rules,
-    ) -> Result<bool> {
+    async fn run_part(&self, seat: Option<Seat<'_>>, part: &[&Queued], rules: &Rules) -> Result<bool> {
         let (_company, connection) = match seat {
-            Some(seat) => seat?,
+            Some(seat) => seat,
             None => self.seat(rules).await?,
         };
         let Err(failed) = self.commit_part(connection, part, rules).await? else { return Ok(true) };
@@ -182,18 +131,4 @@ impl Dispatcher {
         }
         Ok(ran.map_err(|failed| Failed { cut_short: broken, ..failed }))
     }
-
-    fn report(&self, part: &[&Queued], marked: &[bool], stored: bool) {
-        self.context.stats.counts().duplicates.add(marked.iter().filter(|new| !**new).count());
-        part.iter().zip(marked).for_each(|(each, new)| each.receipt.done(stored && *new));
-    }
-}
-
-async fn mark(tx: &mut Tx<'_>, queue: QueueId, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
-    tx.mark_all(queue, &Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
-}
-
-/// Those that this transaction has marked.
-fn newly<'a>(part: &[&'a Queued], marked: &[bool]) -> impl Iterator<Item = &'a Queued> {
-    part.iter().zip(marked).filter(|(_, new)| **new).map(|(each, _)| *each)
 }

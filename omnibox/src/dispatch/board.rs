@@ -64,13 +64,13 @@ impl State {
                 self.store_parked();
             }
             let mut next = self.ready.pop_front()?;
-            if !next.receipt.is_withdrawn() {
+            if next.is_ours() {
                 let Some(free) = self.outages.park(next) else { continue };
                 next = free;
             }
             self.weight -= next.weight();
             let next = Running::begin(next);
-            if !next.receipt.is_withdrawn() {
+            if next.is_ours() {
                 return Some(next);
             }
             self.move_on(next.message.lane);
@@ -176,12 +176,13 @@ impl Board {
     }
 
     /// Takes the first job if it is an arrival that is `wanted`, and no other needs a turn or a look.
-    pub(super) fn take_ahead(&self, wanted: impl Fn(&Queued) -> bool) -> Option<Running> {
+    pub(super) fn take_ahead<T>(&self, wanted: impl Fn(&Queued) -> Option<T>) -> Option<(Running, T)> {
         let State { ready, stored, weight, outages, .. } = &mut *self.state.lock();
         let plain = stored.is_empty() && outages.all().next().is_none();
-        let next = ready.pop_front_if(|next| plain && wanted(next))?;
+        let found = ready.front().filter(|_| plain).and_then(wanted)?;
+        let next = ready.pop_front()?;
         *weight -= next.weight();
-        Some(Running::begin(next))
+        Some((Running::begin(next), found))
     }
 
     pub(super) fn put_back(&self, untried: Running) {

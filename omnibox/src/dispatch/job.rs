@@ -81,6 +81,10 @@ pub(super) enum Pass {
 }
 
 impl Queued {
+    pub(super) fn is_ours(&self) -> bool {
+        !self.receipt.is_withdrawn()
+    }
+
     pub(super) fn weight(&self) -> usize {
         weight(&self.message.record)
     }
@@ -153,6 +157,6 @@ impl Job {
     }
 
     pub(super) fn is_withdrawn(&self) -> bool {
-        matches!(self, Self::Arrived(arrival) if arrival.receipt.is_withdrawn())
+        matches!(self, Self::Arrived(arrival) if !arrival.is_ours())
     }
 }

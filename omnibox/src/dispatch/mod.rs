@@ -1,13 +1,16 @@
 //! The dispatching processor: runs messages, one at a time per key and keys side by side, and stores those
 //! that cannot finish now. A group feeds it from the broker; a relay uses it for what it could not send.
 
+mod apart;
 mod attempt;
 mod batch;
 mod board;
 mod claims;
 mod forming;
+mod gathered;
 mod idle;
 mod job;
+mod landing;
 mod lanes;
 mod outages;
 mod plan;
@@ -23,6 +26,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use apart::FRESH;
 use futures_util::future::BoxFuture;
 pub(crate) use job::{Arrival, BUFFER_BYTES, Receipt, weight};
 use parking_lot::Mutex;
@@ -33,7 +37,6 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
-pub(crate) use worker::FRESH;
 
 use self::{
     board::Board,

@@ -16,7 +16,7 @@ use crate::{
     store::{Access, Custody, Seen, Tx},
 };
 
-/// How a run of transactions on one connection ended.
+/// How a worker's run of calls ended.
 pub(super) enum Session {
     /// All committed. The next job, if any, needs something else.
     Committed(Option<Job>),
@@ -25,8 +25,6 @@ pub(super) enum Session {
 }
 
 impl Dispatcher {
-    /// Runs this job, and those that are ready after it, in one transaction each. `job` and `rules` are left
-    /// as those of the last.
     pub(super) async fn in_transactions(&self, job: &mut Job, rules: &mut Rules) -> Result<Session> {
         let mut connection = self.context.store.connect(Access::Handler(rules.timeout)).await?;
         let mut tx = connection.begin().await?;
@@ -107,11 +105,9 @@ impl Dispatcher {
         }
         let store = &self.context.store;
         let wanted = |next: &Queued| {
-            stay(job)
-                && store.can_mark_ahead(next.stream)
-                && follows(self.plan_arrival(next), rules).is_some()
+            follows(self.plan_arrival(next), rules).filter(|_| stay(job) && store.can_mark_ahead(next.stream))
         };
-        let next = self.board.take_ahead(wanted);
+        let next = self.board.take_ahead(wanted).map(|(next, _)| next);
         let mark = next.as_ref().map(|next| store.mark_ahead(self.queue, next.stream, &next.message));
         match custody.commit(tx, mark).await {
             Ok(seen) => {

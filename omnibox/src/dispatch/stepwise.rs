@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::Dispatcher;
+use super::{Dispatcher, job::Job, plan::Plan};
 use crate::{HandlerError, Result, message::Message, store::Fate};
 
 /// Sees, and may disturb, the work of a dispatcher that is run by hand.
@@ -39,8 +39,12 @@ impl Dispatcher {
     async fn run_board(&self) -> Result<()> {
         let mut next = None;
         while let Some(mut job) = next.or_else(|| self.board.finish(None, None)) {
-            let plan = self.plan(&job);
-            next = self.run_job(&mut job, plan).await?;
+            next = match (self.plan(&job), &job) {
+                (Plan::Batch(rules), Job::Arrived(first)) => {
+                    self.in_batch(first, &rules, self.forming.turn().await).await
+                }
+                (plan, _) => self.run_job(&mut job, plan).await?,
+            };
         }
         Ok(())
     }

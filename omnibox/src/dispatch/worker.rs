@@ -2,7 +2,6 @@
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::Poll,
     time::Duration,
 };
 
@@ -15,17 +14,15 @@ use super::{
     settle::Verdict,
 };
 use crate::{
-    Outcome, Result,
+    Result,
     pipeline::DeadLetter,
     retry::Patience,
     router::Resolution,
-    store::{Fate, Role, Seen, Standing, transact},
+    store::{Fate, Role, Standing, transact},
 };
 
 /// How long a worker keeps a connection while there is work for it.
 pub(super) const TURN: Duration = Duration::from_millis(250);
-/// A relay sends what it has read this lately without asking again whether it is still stored.
-pub(crate) const FRESH: Duration = Duration::from_millis(250);
 
 impl Dispatcher {
     pub(super) async fn work(self: Arc<Self>) {
@@ -45,9 +42,9 @@ impl Dispatcher {
         let (mut patience, mut turn) = (Patience::new(), None);
         loop {
             let plan = self.plan(&job);
-            if let (Plan::Batch(rules), false) = (&plan, job.is_withdrawn()) {
+            if let (Plan::Batch(rules), Job::Arrived(first), false) = (&plan, &job, job.is_withdrawn()) {
                 if let Some(turn) = turn.take().or_else(|| self.forming.try_turn()) {
-                    return self.in_batch(&job, Some(*rules), Some(turn)).await;
+                    return self.in_batch(first, rules, turn).await;
                 }
                 // It joins the batch that is forming.
                 if let Job::Arrived(arrival) = job {
@@ -89,7 +86,6 @@ impl Dispatcher {
         let verdict = match plan {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
-            Plan::Batch(rules) => return Ok(self.in_batch(job, Some(rules), None).await),
             Plan::Bury(reason) => self.bury(job, reason).await,
             Plan::Unreadable(reason) => {
                 // The reason may quote the payload, so it is stored and not logged.
@@ -102,21 +98,26 @@ impl Dispatcher {
             }
             Plan::NoHandler(resolution) => self.without_handler(job, resolution).await?,
             Plan::Call(rules) if !self.prepare(job, &rules).await? => Verdict::NotOurs,
-            Plan::Call(rules) if !rules.transaction => self.without_transaction(job, &rules).await?,
-            Plan::Call(mut rules) => match self.in_transactions(job, &mut rules).await? {
+            Plan::Call(mut rules) | Plan::Batch(mut rules) => match self.in_session(job, &mut rules).await? {
                 Session::Committed(next) => return Ok(next),
                 Session::Unsettled(verdict) => verdict,
                 Session::Failed(failed) => self.judge(job.message(), job.history(), &rules, failed).await?,
             },
         };
         let onward = match (&*job, &verdict) {
-            (Job::Arrived(_), Verdict::Behind) => return Ok(self.in_batch(job, None, None).await),
+            (Job::Arrived(first), Verdict::Behind) => return Ok(self.land(first).await),
             (Job::Arrived(arrival), _) => {
                 self.settle_arrival(arrival, &verdict).await.map(|()| Onward::Next)?
             }
             (Job::Stored(stored), _) => self.settle_stored(stored, &verdict).await?,
         };
         Ok(self.finish(job, onward))
+    }
+
+    /// Calls the job's handler, and those of the jobs that are ready after it. `job` and `rules` are left as those of the
+    /// last.
+    async fn in_session(&self, job: &mut Job, rules: &mut Rules) -> Result<Session> {
+        if rules.transaction { self.in_transactions(job, rules).await } else { self.apart(job, rules).await }
     }
 
     /// Writes what must be known if the process does not outlive the call. Returns whether to make it.
@@ -179,33 +180,6 @@ impl Dispatcher {
         }))
     }
 
-    /// No connection is held while the handler runs, and the message is marked afterwards.
-    async fn without_transaction(&self, job: &Job, rules: &Rules) -> Result<Verdict> {
-        let seen = match job {
-            Job::Stored(stored) if self.policy.role == Role::Relay && stored.read_at.elapsed() < FRESH => {
-                Seen::New
-            }
-            _ => transact!(self.context.store, WorkerRead, |tx| match job {
-                Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
-                Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New,
-                Job::Stored(_) => Seen::Before,
-            })?,
-        };
-        match seen {
-            Seen::Before => Ok(Verdict::NotOurs),
-            Seen::KeyHeld => Ok(Verdict::Behind),
-            Seen::New => {
-                // Tokio keeps the task that our connection has just woken for this thread, which may now block.
-                step_back().await;
-                job.begin_call();
-                match self.call((job.message(), &[]), job.history().0, rules, None).await {
-                    Ok(()) => Ok(Verdict::Finished(Outcome::Done)),
-                    Err(failed) => self.judge(job.message(), job.history(), rules, failed).await,
-                }
-            }
-        }
-    }
-
     /// Lets the job's lane move on, and takes the next job that is ready.
     pub(super) fn finish(&self, job: &Job, onward: Onward) -> Option<Job> {
         let (ran, next) = self.conclude(job, onward);
@@ -222,18 +196,4 @@ impl Dispatcher {
             Job::Stored(stored) => (None, self.next_in_lane(stored, onward)),
         }
     }
-}
-
-/// Goes to the back of this thread's queue, where other threads can take it from. Tokio's own `yield_now` waits in a
-/// list that they cannot reach, and would be stranded there by another handler that blocks.
-async fn step_back() {
-    let mut polled = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut polled, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

@@ -16,7 +16,7 @@ use crate::{
     HandlerResult, Record, Result,
     outcome::panic_message,
     store::{QueueId, Store, transact},
-    transport::{Reports, Run, Sink},
+    transport::{Load, Reports, Run, Sink},
 };
 
 type Predicate = Arc<dyn Fn(&Record) -> bool + Send + Sync>;
@@ -104,8 +104,8 @@ impl Sink for Checked {
         }));
     }
 
-    fn room_for_runs(&self) -> usize {
-        if self.filter.panicked.load(SeqCst) { 0 } else { self.sink.room_for_runs() }
+    fn room_for_runs(&self) -> Load {
+        if self.filter.panicked.load(SeqCst) { Load::default() } else { self.sink.room_for_runs() }
     }
 
     fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {

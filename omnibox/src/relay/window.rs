@@ -15,7 +15,7 @@ use super::reader::Page;
 use crate::{
     message::{Lane, Message, Origin, Record},
     store::{Fate, Progress, Standing},
-    transport::{Run, Sink},
+    transport::{Load, Run, Sink},
 };
 
 const MAX_EVENTS: usize = 20_000;
@@ -57,7 +57,7 @@ pub(super) struct Window {
     /// Tickets that are next of their key.
     sendable: Vec<usize>,
     /// Of `events`, and of waiting events until they are saved.
-    load: (usize, usize),
+    load: Load,
     last_admitted: Option<Instant>,
     /// For each topic, the latest page that had an event of it acknowledged.
     flowed: HashMap<Arc<str>, u64>,
@@ -67,7 +67,7 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) fn has_room(&self) -> bool {
-        self.load.0 < MAX_EVENTS && self.load.1 < MAX_BYTES
+        self.load.records < MAX_EVENTS && self.load.bytes < MAX_BYTES
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -87,7 +87,7 @@ impl Window {
         let page = self.first_page + self.pages.len() as u64;
         self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
         for (lane, record) in events {
-            self.load = (self.load.0 + 1, self.load.1 + record.size());
+            self.load = self.load + Load::of(&record);
             let ticket = self.events.insert(Event { lane, record, page, next: None, in_run: false });
             match self.last_of_key.insert(lane, ticket) {
                 Some(before) => self.events[before].next = Some(ticket),
@@ -122,11 +122,9 @@ impl Window {
             |first: usize| self.line(first).nth(SHORTEST_RUN - 1).is_some_and(|(_, last)| last.key.is_some());
         let mut long = self.sendable.iter().filter(|first| is_long(**first));
         let (mut runs, mut next) = (Vec::new(), long.next());
-        let mut room = next.map_or(0, |_| sink.room_for_runs());
+        let mut room = next.map(|_| sink.room_for_runs()).unwrap_or_default();
         while let Some(&first) = next {
-            let fits = |(_, record): &(usize, &Record)| {
-                room.checked_sub(record.size()).map(|left| room = left).is_some()
-            };
+            let fits = |(_, record): &(usize, &Record)| room.take(Load::of(record));
             let records: Vec<_> = self.line(first).take(LONGEST_RUN).take_while(fits).collect();
             if records.len() < 2 {
                 break;
@@ -178,8 +176,8 @@ impl Window {
         let is_silent = |topic: &Arc<str>| {
             let flowed = self.flowed.get(topic);
             let since = self.events.iter().filter(|(_, event)| Some(&event.page) > flowed);
-            let since = since.fold((0, 0), |load, (_, event)| (load.0 + 1, load.1 + event.record.size()));
-            since.0 > MAX_EVENTS / 2 || since.1 > MAX_BYTES / 2
+            let since = since.fold(Load::default(), |load, (_, event)| load + Load::of(&event.record));
+            since.records > MAX_EVENTS / 2 || since.bytes > MAX_BYTES / 2
         };
         let topics = HashSet::<_>::from_iter(failed.map(|ticket| self.record(ticket).topic.clone()));
         let found = Vec::from_iter(
@@ -226,7 +224,7 @@ impl Window {
     }
 
     fn unload(&mut self, record: &Record) {
-        self.load = (self.load.0 - 1, self.load.1 - record.size());
+        self.load = self.load - Load::of(record);
     }
 
     /// Takes the oldest pages whose every event is acknowledged or put aside.

@@ -125,30 +125,40 @@ impl Store {
         Ok(Connection { pooled, store: self, access, in_doubt: false, share })
     }
 
-    /// Reads in one round trip, for the polls of a service that has nothing to do. The statement is planned anew each
-    /// time, so it stays on an index as its table grows.
+    /// Reads in one round trip, for the polls of a service that has nothing to do.
     pub(super) async fn glance<T>(
         &self,
         template: &str,
         read: impl Fn(&Row) -> sqlx::Result<T>,
     ) -> sqlx::Result<Vec<T>> {
-        let mut connection = self.connect(Access::Read).await?;
-        // A serializable read could fail the host's writers, and the rows come as text.
+        // The rows come as text, and sqlx reads times in one form only.
+        let times =
+            if self.is_postgres() { "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC;" } else { "" };
+        self.in_one_trip(Access::Read, &format!("{times}{template}"), read).await
+    }
+
+    /// Runs a statement without arguments as a transaction. It is planned anew each time, so it stays on an index as
+    /// its table grows.
+    pub(super) async fn in_one_trip<T>(
+        &self,
+        access: Access,
+        template: &str,
+        read: impl Fn(&Row) -> sqlx::Result<T>,
+    ) -> sqlx::Result<Vec<T>> {
+        let mut connection = self.connect(access).await?;
+        // A serializable read could fail the host's writers.
         let template = &if self.is_postgres() {
             format!(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL DateStyle = ISO;
-                 SET LOCAL statement_timeout = {}; {template}",
-                STATEMENT_TIMEOUT.as_millis()
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {}; {template}",
+                access.statement_timeout().as_millis()
             )
         } else {
             template.into()
         };
         connection.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut connection.pooled, |inner| same!(AnyConnection)(inner));
-        let rows = Query::new(inner, self.schema(), template, Access::Read.deadline())
-            .unprepared()
-            .all(read)
-            .await?;
+        let rows =
+            Query::new(inner, self.schema(), template, access.deadline()).unprepared().all(read).await?;
         connection.in_doubt = false;
         Ok(rows)
     }

@@ -4,6 +4,7 @@ mod assignment;
 mod guarded;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+mod load;
 mod local;
 mod publisher;
 mod source;
@@ -12,6 +13,7 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 pub(crate) use assignment::{Assignment, InUse};
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
+pub(crate) use load::Load;
 pub(crate) use local::Loopback;
 use parking_lot::Mutex;
 pub use publisher::Publisher;
@@ -156,9 +158,9 @@ pub(crate) trait Sink: Send + Sync {
     /// Exactly one report comes for each ticket. Records in flight together may be stored in any order.
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
 
-    /// How many bytes of runs it could take now.
-    fn room_for_runs(&self) -> usize {
-        0
+    /// How much of runs it could take now.
+    fn room_for_runs(&self) -> Load {
+        Load::default()
     }
 
     /// Takes the start of each run, and says how much that is. No record is stored unless all before it are.

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    Draft, Event, Group, HandlerResult, Handlers, On, Outbox, State, admin::MessageState, event_handler,
+    Draft, Event, Group, HandlerResult, Handlers, On, Outbox, ResultExt as _, State, admin::MessageState, event_handler,
 };
 use sqlx::Transaction;
 use uuid::Uuid;
 
 use super::{Db, World};
-use crate::support::{Gate, Raw, Running, Step, TestDriver, eventually, keyed, step};
+use crate::support::{Broker, Gate, Raw, Running, Step, TestDriver, eventually, keyed, step};
 
 omnibox::handlers!(state = Arc<Mutex<Vec<Event<Step>>>>, database = Db);
 
@@ -134,4 +134,22 @@ async fn a_failure_is_not_stored_if_another_replica_has_succeeded() {
     eventually!(service.stats.duplicates() == 1);
     service.stop().await;
     assert_eq!((gate.reached(), world.count("omnibox.messages").await), (1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn handlers_without_a_transaction_pass_over_duplicates_and_held_keys_in_a_backlog() {
+    let (world, calls) = (World::on(Broker::new(), 1).await, Arc::<Mutex<Vec<Step>>>::default());
+    let steps = Vec::from_iter((0..60).map(|n| step(n % 6, n / 6)));
+    world.produce(steps.iter().chain(&steps).cloned()).await;
+    let noted = calls.clone();
+    let handlers = Handlers::new().handle(On::<Step>::event("steps"), move |event, _| {
+        noted.lock().unwrap().push(event.payload().clone());
+        async move { if *event == step(0, 4) { Err("no").permanent() } else { Ok(()) } }
+    });
+    // One worker, so that each mark takes the next message's look-up along.
+    let service = Running::start(world.builder().consume(world.settings().concurrency(1), handlers, ())).await;
+    eventually!((service.stats.handled(), service.stats.duplicates()) == (54, 60));
+    let called = steps.into_iter().filter(|step| step.key != "0" || step.n <= 4);
+    assert_eq!(keyed(calls.lock().unwrap().clone()), keyed(called));
+    assert_eq!((world.count("omnibox.marks").await, world.stored().await.len()), (60, 6));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use omnibox::{Builder, Draft, Handlers, Omnibox, On, Outbox, Relay, ResultExt as _, Retry, Transport};
 
 use super::{Db, World};
-use crate::support::{Fault, Gate, MemoryQueue, Running, eventually, keyed, step};
+use crate::support::{Fault, Gate, MemoryQueue, Running, Step, eventually, keyed, step};
 
 fn local(world: &World) -> Builder<Db> {
     Omnibox::builder(world.pool.clone(), Transport::local()).lease(Duration::from_secs(3)).relay()
@@ -144,4 +144,30 @@ async fn delayed_events_come_once_they_are_due_in_a_cycle_and_in_a_run() {
     let _running = Running::start(applying(&world, "g")).await;
     world.publish([delayed(2, Duration::from_millis(200))]).await;
     eventually!(world.count("effects").await == 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn busy_keys_leave_room_for_another() {
+    let (world, [until_read, busy]) = (World::new().await, [Gate::default(), Gate::default()]);
+    let gates = [until_read.clone(), busy.clone()];
+    let handlers = Handlers::new().handle(On::<Step>::event("steps"), move |step, _| {
+        let gate = gates.get(step.n as usize).cloned();
+        async move {
+            if let Some(gate) = gate {
+                gate.pass().await;
+            }
+            Ok(())
+        }
+    });
+    let service = Running::start(local(&world).consume("g", handlers, ())).await;
+    // More than the inbox's buffer holds, and less than the relay's window.
+    world.publish(&Vec::from_iter((0..16_000).map(|n| step(n % 8, n / 8)))).await;
+    world.publish([&step("last", 2)]).await;
+    eventually!(service.stats.handled() == 1);
+    until_read.open();
+    eventually!(busy.reached() == 8);
+
+    world.publish([&step("another", 2)]).await;
+    eventually!(service.stats.handled() == 10);
+    assert_eq!((busy.reached(), service.stats.failures()), (8, 0));
 }

@@ -104,3 +104,20 @@ async fn events_that_are_not_due_are_never_read() {
     eventually!(world.number(&format!("n_tup_del {counts}")).await == 2);
     assert!(world.number(&format!("seq_tup_read + idx_tup_fetch {counts}")).await < 1000);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_fall_due_whatever_form_the_pool_gives_times() {
+    let world = World::new().await;
+    let options = sqlx::postgres::PgPoolOptions::new().after_connect(|connection, _| {
+        Box::pin(sqlx::Postgres::execute(
+            connection,
+            "SET TIME ZONE 'Europe/Berlin'; SET DateStyle = German".into(),
+        ))
+    });
+    let _relay =
+        Running::start(world.builder_on(sqlx::Postgres::pool(&world.database.url, options)).relay()).await;
+    // Berlin's offset then had seconds.
+    let long_ago = draft(1).deliver_at("0001-01-01T00:00:00Z".parse().unwrap());
+    world.publish([long_ago, draft(2).delay(Duration::ZERO)]).await;
+    assert_eq!(world.delivered(2)["a"], [1, 2]);
+}

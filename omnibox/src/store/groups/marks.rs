@@ -7,7 +7,10 @@ use uuid::Uuid;
 
 use crate::{
     message::Message,
-    store::{QueueId, Store, StreamId, Tx, query::Query},
+    store::{
+        Access, QueueId, Store, StreamId, Tx,
+        query::{Query, Row},
+    },
 };
 
 /// From this many messages on, it pays to try first whether all are new.
@@ -27,6 +30,11 @@ impl Seen {
     pub(in crate::store) fn of_mark(held: Option<bool>) -> Self {
         held.map_or(Self::Before, |held| if held { Self::KeyHeld } else { Self::New })
     }
+
+    /// From a row that begins with whether the message is marked, and whether its lane is held.
+    fn of_look(row: &Row) -> sqlx::Result<Self> {
+        Ok(if row.get(0)? { Self::Before } else { Self::of_mark(Some(row.get(1)?)) })
+    }
 }
 
 /// What [`Tx::mark`] does, as a statement without arguments, so that it can share a round trip.
@@ -37,20 +45,34 @@ impl Store {
         self.is_postgres() && stream.imported().is_none()
     }
 
-    /// Only numbers and digests go into its text.
-    pub(crate) fn mark_ahead(
-        &self,
-        QueueId(queue, era): QueueId,
-        stream: StreamId,
-        message: &Message,
-    ) -> MarkAhead {
-        let (prefix, stream, id, lane) =
-            (self.schema().prefix(self.0.dialect), stream.0, message.mark, message.lane.0);
-        MarkAhead(format!(
-            "SELECT {prefix}mark_ahead({stream}, '{id}', {}, {queue}, '{lane}', {era})",
-            sent_at(message)
-        ))
+    pub(crate) fn mark_ahead(&self, queue: QueueId, stream: StreamId, message: &Message) -> MarkAhead {
+        MarkAhead(
+            self.schema().render(self.0.dialect, &format!("SELECT {}", marking(queue, stream, message))),
+        )
     }
+
+    /// Marks the first message, and [looks up](Tx::look_up) the second, where [`Self::can_mark_ahead`].
+    pub(crate) async fn mark_and_look_up(
+        &self,
+        queue: QueueId,
+        [done, (stream, next)]: [(StreamId, &Message); 2],
+    ) -> sqlx::Result<Seen> {
+        let sql = format!(
+            "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}'), omnibox.is_held({}, '{}'), {}",
+            stream.0,
+            next.mark,
+            queue.0,
+            next.lane.0,
+            marking(queue, done.0, done.1)
+        );
+        self.in_one_trip(Access::Worker, &sql, Seen::of_look).await?.pop().ok_or(sqlx::Error::RowNotFound)
+    }
+}
+
+/// Only numbers and digests go into its text.
+fn marking(QueueId(queue, era): QueueId, StreamId(stream, _): StreamId, message: &Message) -> String {
+    let (id, sent_at, lane) = (message.mark, sent_at(message), message.lane.0);
+    format!("omnibox.mark_ahead({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era})")
 }
 
 fn sent_at(message: &Message) -> i64 {
@@ -179,16 +201,7 @@ impl Tx<'_> {
         };
         let query = self.query(sql).bind(stream.0).bind(message.mark).bind(queue.0).bind(message.lane.0);
         with_imported(query.bind(queue.1), stream, message)
-            .one(|row| {
-                if !row.get::<bool>(2)? {
-                    return Err(era_has_ended());
-                }
-                Ok(match (row.get(0)?, row.get(1)?) {
-                    (true, _) => Seen::Before,
-                    (false, true) => Seen::KeyHeld,
-                    (false, false) => Seen::New,
-                })
-            })
+            .one(|row| if row.get(2)? { Seen::of_look(row) } else { Err(era_has_ended()) })
             .await
     }
 

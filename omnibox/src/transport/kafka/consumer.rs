@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     sync::Arc,
+    task::Poll,
     thread,
     time::{Duration, Instant},
 };
@@ -15,13 +16,11 @@ use rdkafka::{
     message::BorrowedMessage,
     topic_partition_list::TopicPartitionListElem,
 };
-use tokio::sync::{
-    mpsc::{self, error::TrySendError},
-    oneshot,
-};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Kafka, client_error, native,
+    pump::{pump, wait_a_little},
     security::{Tokens, oauth_from},
 };
 use crate::{
@@ -31,14 +30,9 @@ use crate::{
     transport::{Assignment, Bookmarks, Delivery, Membership, Question, Subscription},
 };
 
-const POLL: Duration = Duration::from_millis(100);
-const BATCH_RECORDS: usize = 500;
-const BATCH_BYTES: usize = 1 << 20;
-/// Pausing throws away what was prefetched, so an inbox that is merely busy is waited for.
-const PAUSE_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 const SLOW_JOIN: Duration = Duration::from_mins(1);
 const ASK_DEADLINE: Duration = Duration::from_secs(5);
-const FULL_POLL: Duration = Duration::from_millis(5);
 
 pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<Subscription> {
     let Membership { group, topics, handover, questions, health } = membership;
@@ -62,7 +56,7 @@ pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<
         tracing::info!("joining the consumer group");
         while let Err(error) = pump(&consumer, &sender) {
             tracing::warn!(%error, "the Kafka consumer failed for good; making a new one");
-            thread::sleep(PAUSE_AFTER);
+            thread::sleep(RETRY_AFTER);
             consumer = member.join().unwrap_or(consumer);
         }
         drop(consumer);
@@ -108,7 +102,7 @@ impl Member {
 type Partition = (Arc<Assignment>, i64);
 type Topic = (Arc<str>, HashMap<i32, Partition>);
 
-struct Partitions {
+pub(super) struct Partitions {
     topics: Mutex<HashMap<String, Topic>>,
     /// Set while the group has yet to say which partitions are ours.
     unplaced_since: Mutex<Option<Instant>>,
@@ -190,10 +184,8 @@ impl Partitions {
         let (reply, mut replied) = oneshot::channel();
         self.questions.blocking_send((committed.clone(), reply)).ok()?;
         let saved = loop {
-            match replied.try_recv() {
-                Ok(saved) => break saved,
-                Err(oneshot::error::TryRecvError::Empty) => thread::sleep(FULL_POLL),
-                Err(oneshot::error::TryRecvError::Closed) => return None,
+            if let Poll::Ready(saved) = wait_a_little(&mut replied) {
+                break saved.ok()?;
             }
             self.duty.renew();
         };
@@ -229,9 +221,21 @@ impl Partitions {
                     tracing::warn!(%error, "could not read the group's offsets from the broker; will try again")
                 }
             }
-            thread::sleep(PAUSE_AFTER);
+            thread::sleep(RETRY_AFTER);
         }
         None
+    }
+
+    /// What is done between polls.
+    pub(super) fn tend(&self, consumer: &BaseConsumer<Self>) {
+        self.store_offsets(consumer);
+        self.duty.renew();
+        if let Some(since) = self.unplaced_since.lock().as_mut().filter(|since| since.elapsed() > SLOW_JOIN) {
+            tracing::warn!(
+                "the broker has not let this consumer into its group for a minute, so it reads nothing"
+            );
+            *since = Instant::now();
+        }
     }
 
     /// librdkafka commits what is stored: in the background, on a revocation and on closing.
@@ -251,7 +255,11 @@ impl Partitions {
         }
     }
 
-    fn delivery(&self, consumer: &BaseConsumer<Self>, message: &BorrowedMessage<'_>) -> Option<Delivery> {
+    pub(super) fn delivery(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        message: &BorrowedMessage<'_>,
+    ) -> Option<Delivery> {
         let (partition, offset) = (message.partition(), message.offset());
         let mut topics = self.topics.lock();
         let (topic, partitions) = topics.get_mut(message.topic())?;
@@ -272,71 +280,4 @@ impl Partitions {
                 .flatten(),
         })
     }
-}
-
-/// Feeds the inbox until it closes its end. An error is fatal to this consumer.
-fn pump(consumer: &BaseConsumer<Partitions>, inbox: &mpsc::Sender<Vec<Delivery>>) -> KafkaResult<()> {
-    let mut batch = Vec::new();
-    let mut full_since = None::<Instant>;
-    let mut paused = false;
-    while !inbox.is_closed() {
-        consumer.context().store_offsets(consumer);
-        consumer.context().duty.renew();
-        if let Some(since) =
-            consumer.context().unplaced_since.lock().as_mut().filter(|since| since.elapsed() > SLOW_JOIN)
-        {
-            tracing::warn!(
-                "the broker has not let this consumer into its group for a minute, so it reads nothing"
-            );
-            *since = Instant::now();
-        }
-        match full_since {
-            None => fill(consumer, &mut batch)?,
-            Some(since) if since.elapsed() < PAUSE_AFTER => thread::sleep(FULL_POLL),
-            Some(_) => {
-                // Polling keeps us in the group. Pausing again covers partitions assigned meanwhile.
-                consumer.pause(&consumer.assignment()?)?;
-                paused = true;
-                poll(consumer, POLL, &mut batch)?;
-            }
-        }
-        if batch.is_empty() {
-            continue;
-        }
-        if let Err(TrySendError::Full(refused)) = inbox.try_send(std::mem::take(&mut batch)) {
-            batch = refused;
-            full_since.get_or_insert_with(Instant::now);
-        } else {
-            full_since = None;
-            if std::mem::take(&mut paused) {
-                consumer.resume(&consumer.assignment()?)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Waits for one record, then takes those that are there already.
-fn fill(consumer: &BaseConsumer<Partitions>, batch: &mut Vec<Delivery>) -> KafkaResult<()> {
-    let (mut wait, mut bytes) = (POLL, 0);
-    while batch.len() < BATCH_RECORDS && bytes < BATCH_BYTES && poll(consumer, wait, batch)? {
-        bytes += batch.last().map_or(0, |delivery| delivery.record.size());
-        wait = Duration::ZERO;
-    }
-    Ok(())
-}
-
-/// Returns whether a record came.
-fn poll(consumer: &BaseConsumer<Partitions>, wait: Duration, batch: &mut Vec<Delivery>) -> KafkaResult<bool> {
-    match consumer.poll(wait) {
-        Some(Ok(message)) => {
-            batch.extend(consumer.context().delivery(consumer, &message));
-            return Ok(true);
-        }
-        Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => return Err(error),
-        // The context has logged it, and librdkafka tries again by itself.
-        Some(Err(error)) => tracing::debug!(%error, "a poll failed"),
-        None => {}
-    }
-    Ok(false)
 }

@@ -5,6 +5,7 @@ mod extent;
 mod inspector;
 mod native;
 mod producer;
+mod pump;
 mod retention;
 mod runs;
 mod security;

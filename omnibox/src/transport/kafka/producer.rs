@@ -21,7 +21,7 @@ use crate::{
     HandlerError, HandlerResult,
     message::Record,
     schema::names,
-    transport::{Reports, Run, Sink},
+    transport::{Load, Reports, Run, Sink},
 };
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
@@ -167,7 +167,7 @@ impl Sink for Pipelined {
         self.0.send(records);
     }
 
-    fn room_for_runs(&self) -> usize {
+    fn room_for_runs(&self) -> Load {
         self.1.room()
     }
 

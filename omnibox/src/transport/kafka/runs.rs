@@ -28,7 +28,7 @@ use super::{
 use crate::{
     HandlerError,
     message::Lane,
-    transport::{Reports, Run},
+    transport::{Load, Reports, Run},
 };
 
 /// An idempotent producer can take half a second to start.
@@ -39,19 +39,13 @@ const REST: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// More than a request and its batch, and than a record, take on the wire beside their contents.
 const BATCH_OVERHEAD: usize = 1024;
-const RECORD_OVERHEAD: usize = 64;
-
-#[derive(Clone, Copy, Default)]
-struct Load {
-    records: usize,
-    bytes: usize,
-}
+const RECORD_OVERHEAD: Load = Load { records: 0, bytes: 64 };
 
 struct Flight {
     lane: Lane,
     tickets: Vec<usize>,
     unacknowledged: usize,
-    bytes: usize,
+    load: Load,
     since: Instant,
 }
 
@@ -79,10 +73,10 @@ struct Book {
 }
 
 impl Book {
-    fn begin(&mut self, lane: Lane, tickets: Vec<usize>, bytes: usize) -> usize {
-        self.room = Load { records: self.room.records - tickets.len(), bytes: self.room.bytes - bytes };
+    fn begin(&mut self, lane: Lane, tickets: Vec<usize>, load: Load) -> usize {
+        self.room = self.room - load;
         self.begun += 1;
-        let flight = Flight { lane, unacknowledged: tickets.len(), tickets, bytes, since: Instant::now() };
+        let flight = Flight { lane, unacknowledged: tickets.len(), tickets, load, since: Instant::now() };
         self.flights.insert(self.begun, flight);
         self.begun
     }
@@ -94,8 +88,13 @@ impl Book {
         if result.is_ok() && flight.unacknowledged > 0 {
             return;
         }
-        let Some(Flight { lane, tickets, bytes, .. }) = self.flights.remove(&number) else { return };
-        self.room = Load { records: self.room.records + tickets.len(), bytes: self.room.bytes + bytes };
+        if let Some(flight) = self.flights.remove(&number) {
+            self.end(flight, result);
+        }
+    }
+
+    fn end(&mut self, Flight { lane, tickets, load, .. }: Flight, result: Result<i32, HandlerError>) {
+        self.room = self.room + load;
         match result {
             Ok(partition) => {
                 self.partitions.insert(lane, (partition, Instant::now()));
@@ -141,10 +140,10 @@ impl Runs {
     }
 
     /// The first call starts the producer, which most services never need.
-    pub(super) fn room(self: &Arc<Self>) -> usize {
+    pub(super) fn room(self: &Arc<Self>) -> Load {
         let (mut book, now) = (self.book.lock(), Instant::now());
         match book.phase {
-            Phase::Open { from } if from <= now => return book.room.bytes,
+            Phase::Open { from } if from <= now => return book.room,
             Phase::Closed { until } if until <= now => {
                 book.phase = match self.producer.client() {
                     Ok(_) => Phase::Open { from: now + WARM_UP },
@@ -154,7 +153,7 @@ impl Runs {
             }
             _ => {}
         }
-        0
+        Load::default()
     }
 
     /// Returns how many records of each run it has taken.
@@ -187,22 +186,18 @@ impl Runs {
 
     fn send_run(&self, client: &Client, Run { lane, records }: &Run<'_>, most: usize) -> usize {
         // Only this thread takes room away.
-        let (room, mut bytes, mut written) = (self.book.lock().room, 0, Vec::new());
-        for (_, record) in records.iter().take(most.min(room.records)) {
-            let record = self.producer.settings.format.write(record);
-            let with_it = bytes + record.size() + RECORD_OVERHEAD;
-            if with_it > room.bytes {
-                break;
-            }
-            bytes = with_it;
-            written.push(record);
-        }
+        let room = self.book.lock().room;
+        let (mut left, format) = (room, &self.producer.settings.format);
+        let written = records.iter().take(most).map(|(_, record)| format.write(record));
+        let written: Vec<_> =
+            written.take_while(|record| left.take(Load::of(record) + RECORD_OVERHEAD)).collect();
         let mut book = self.book.lock();
         // After a failure, the producer may hold records that the book has written off.
         if written.is_empty() || !matches!(book.phase, Phase::Open { .. }) {
             return 0;
         }
-        let number = book.begin(*lane, records[..written.len()].iter().map(|each| each.0).collect(), bytes);
+        let number =
+            book.begin(*lane, records[..written.len()].iter().map(|each| each.0).collect(), room - left);
         drop(book);
         if let Err(error) =
             written.iter().try_for_each(|record| self.producer.enqueue(client, number, record))
@@ -212,22 +207,27 @@ impl Runs {
         written.len()
     }
 
-    /// Fails what is overdue. Returns whether the producer is still open.
+    /// Closes the producer once it has failed or is overdue. Returns whether it is still open.
     fn tend(&self) -> bool {
         let Some(_none_queuing) = self.queuing.try_lock() else { return true };
         let mut book = self.book.lock();
-        while let Some((&number, _)) =
-            book.flights.first_key_value().filter(|(_, first)| first.since.elapsed() > PATIENCE)
-        {
-            book.note(number, Err(HandlerError::transient("the broker did not answer in time")));
-        }
         book.partitions.retain(|_, (_, at)| at.elapsed() < PATIENCE);
-        if !matches!(book.phase, Phase::Closing) || !book.flights.is_empty() {
+        let closes = match book.flights.first_key_value() {
+            Some((_, oldest)) => oldest.since.elapsed() > PATIENCE,
+            None => matches!(book.phase, Phase::Closing),
+        };
+        if !closes {
             return true;
         }
-        book.phase = Phase::Closed { until: Instant::now() + REST };
+        let overdue = std::mem::take(&mut book.flights);
         drop(book);
+        // Before they are reported, or it could go on retrying a run that its key has left behind.
         self.producer.close();
+        let mut book = self.book.lock();
+        for flight in overdue.into_values() {
+            book.end(flight, Err(HandlerError::transient("the broker did not answer in time")));
+        }
+        book.phase = Phase::Closed { until: Instant::now() + REST };
         false
     }
 }

@@ -1,0 +1,57 @@
+//! Arrivals that are taken off the board together, and marked together.
+
+use std::collections::HashSet;
+
+use super::{
+    Dispatcher,
+    board::Board,
+    job::{Job, Queued, Running},
+};
+use crate::store::{QueueId, Tx};
+
+/// A running arrival and those that have joined it, each key's in order.
+pub(super) struct Gathered<'a> {
+    board: &'a Board,
+    first: &'a Running,
+    others: Vec<Running>,
+}
+
+impl<'a> Gathered<'a> {
+    /// `limit` counts the first.
+    pub(super) fn new(
+        board: &'a Board,
+        first: &'a Running,
+        limit: usize,
+        alike: impl Fn(&Queued) -> bool,
+    ) -> Self {
+        Self { board, first, others: board.gather(first.message.lane, limit - 1, alike) }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Queued> {
+        std::iter::once(self.first).chain(&self.others).map(|each| &**each)
+    }
+
+    /// Lets all their keys move on, and takes the next job that is ready.
+    pub(super) fn finish(self) -> Option<Job> {
+        let lanes: HashSet<_> = self.others.iter().map(|each| each.message.lane).collect();
+        self.board.finish_all(lanes.into_iter().filter(|other| *other != self.first.message.lane));
+        self.board.finish(Some(self.first), None)
+    }
+}
+
+impl Dispatcher {
+    /// Says that these have been handled, or `stored`, unless they had been `marked` before.
+    pub(super) fn report(&self, part: &[&Queued], marked: &[bool], stored: bool) {
+        self.context.stats.counts().duplicates.add(marked.iter().filter(|new| !**new).count());
+        part.iter().zip(marked).for_each(|(each, new)| each.receipt.done(stored && *new));
+    }
+}
+
+pub(super) async fn mark(tx: &mut Tx<'_>, queue: QueueId, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
+    tx.mark_all(queue, &Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
+}
+
+/// Those that this transaction has marked.
+pub(super) fn newly<'a>(part: &[&'a Queued], marked: &[bool]) -> impl Iterator<Item = &'a Queued> {
+    part.iter().zip(marked).filter(|(_, new)| **new).map(|(each, _)| *each)
+}
