@@ -30,7 +30,7 @@ impl Dispatcher {
         turn.linger(&self.board, size).await;
         let alike = |other: &Queued| {
             matches!(self.plan_arrival(other), Plan::Batch(others) if others.route == rules.route)
-                && other.message.quiet == first.message.quiet
+                && other.quiet == first.quiet
         };
         // First, so that the batch has all that comes while it waits for a connection. A failure is met again below.
         let mut seat = self.seat(rules).await.ok();
@@ -89,7 +89,7 @@ impl Dispatcher {
     async fn convict(&self, guilty: &Queued, rules: &Rules, failed: Failed) -> Result<()> {
         let verdict = self.judge(&guilty.message, (0, 0), rules, failed).await?;
         self.settle_arrival(guilty, &verdict).await?;
-        guilty.receipt.done(false);
+        guilty.done(false);
         Ok(())
     }
 
@@ -104,8 +104,8 @@ impl Dispatcher {
         let marked = mark(&mut tx, self.queue, part).await?;
         let new = || newly(part, &marked);
         // In a statement of its own: a mark that we waited for may have come with a hold.
-        let held = tx.held_among(self.queue, new().map(|each| each.message.lane)).await?;
-        let (held, free): (Vec<_>, Vec<_>) = new().partition(|each| held.contains(&each.message.lane));
+        let held = tx.held_among(self.queue, new().map(|each| each.lane)).await?;
+        let (held, free): (Vec<_>, Vec<_>) = new().partition(|each| held.contains(&each.lane));
         let free: Vec<Arc<Message>> = free.iter().map(|each| each.message.clone()).collect();
         let ran = async {
             if let Some(messages) = free.split_first() {

@@ -68,19 +68,18 @@ impl State {
                 let Some(free) = self.outages.park(next) else { continue };
                 next = free;
             }
-            self.weight -= next.weight();
+            self.weight -= next.weight;
             let next = Running::begin(next);
             if next.is_ours() {
                 return Some(next);
             }
-            self.move_on(next.message.lane);
+            self.move_on(next.lane);
         }
     }
 
     fn store_parked(&mut self) {
         for parked in self.outages.unpark() {
-            let behind =
-                self.lanes.get_mut(&parked.message.lane).into_iter().flat_map(|line| &mut line.behind);
+            let behind = self.lanes.get_mut(&parked.lane).into_iter().flat_map(|line| &mut line.behind);
             behind.for_each(|each| each.pass = Pass::Overflow);
             self.ready.push_back(Queued { pass: Pass::Overflow, ..parked });
         }
@@ -90,9 +89,9 @@ impl State {
     fn store_if_slow(&mut self, ran: &Running) {
         let (starved, share) =
             (self.weight >= CROWDED && self.lanes.len() < self.workers, CROWDED / self.workers);
-        let Some(Line { behind, pace }) = self.lanes.get_mut(&ran.message.lane) else { return };
+        let Some(Line { behind, pace }) = self.lanes.get_mut(&ran.lane) else { return };
         *pace = (*pace * 7 + ran.since.elapsed()) / 8;
-        if starved && *pace >= SLOW && behind.iter().map(|each| each.weight()).sum::<usize>() >= share {
+        if starved && *pace >= SLOW && behind.iter().map(|each| each.weight).sum::<usize>() >= share {
             // A handler of batches would get its stored messages one by one.
             let single = |each: &&mut Queued| each.rules.is_some_and(|rules| rules.batch_size.is_none());
             behind.iter_mut().filter(single).for_each(|each| each.pass = Pass::Overflow);
@@ -102,7 +101,7 @@ impl State {
     fn release(&mut self, ran: Option<&Running>, next: Option<Stored>) {
         if let Some(ran) = ran {
             self.store_if_slow(ran);
-            self.move_on(ran.message.lane);
+            self.move_on(ran.lane);
         }
         self.stored.extend(next);
     }
@@ -135,8 +134,8 @@ impl Board {
     pub(super) fn submit(&self, arrivals: Vec<Queued>) {
         self.change(|state| {
             for queued in arrivals {
-                state.weight += queued.weight();
-                match state.lanes.entry(queued.message.lane) {
+                state.weight += queued.weight;
+                match state.lanes.entry(queued.lane) {
                     Entry::Occupied(mut line) => line.get_mut().behind.push_back(queued),
                     Entry::Vacant(free) => {
                         free.insert(Line::default());
@@ -181,13 +180,13 @@ impl Board {
         let plain = stored.is_empty() && outages.all().next().is_none();
         let found = ready.front().filter(|_| plain).and_then(wanted)?;
         let next = ready.pop_front()?;
-        *weight -= next.weight();
+        *weight -= next.weight;
         Some((Running::begin(next), found))
     }
 
     pub(super) fn put_back(&self, untried: Running) {
         self.change(|state| {
-            state.weight += untried.weight();
+            state.weight += untried.weight;
             state.ready.push_front(untried.cancel());
         });
     }
@@ -217,8 +216,8 @@ impl Board {
                     None => break,
                 },
             };
-            lane = Some(next.message.lane);
-            *weight -= next.weight();
+            lane = Some(next.lane);
+            *weight -= next.weight;
             gathered.push(Running::begin(next));
         }
         passed_over.into_iter().rev().for_each(|other| ready.push_front(other));

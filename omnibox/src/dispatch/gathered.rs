@@ -1,7 +1,5 @@
 //! Arrivals that are taken off the board together, and marked together.
 
-use std::collections::HashSet;
-
 use super::{
     Dispatcher,
     board::Board,
@@ -9,7 +7,7 @@ use super::{
 };
 use crate::store::{QueueId, Tx};
 
-/// A running arrival and those that have joined it, each key's in order.
+/// A running arrival and those that have joined it, each key's together and in order.
 pub(super) struct Gathered<'a> {
     board: &'a Board,
     first: &'a Running,
@@ -24,7 +22,7 @@ impl<'a> Gathered<'a> {
         limit: usize,
         alike: impl Fn(&Queued) -> bool,
     ) -> Self {
-        Self { board, first, others: board.gather(first.message.lane, limit - 1, alike) }
+        Self { board, first, others: board.gather(first.lane, limit - 1, alike) }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Queued> {
@@ -33,8 +31,8 @@ impl<'a> Gathered<'a> {
 
     /// Lets all their keys move on, and takes the next job that is ready.
     pub(super) fn finish(self) -> Option<Job> {
-        let lanes: HashSet<_> = self.others.iter().map(|each| each.message.lane).collect();
-        self.board.finish_all(lanes.into_iter().filter(|other| *other != self.first.message.lane));
+        let keys = self.others.chunk_by(|one, next| one.lane == next.lane).map(|of_key| of_key[0].lane);
+        self.board.finish_all(keys.filter(|lane| *lane != self.first.lane));
         self.board.finish(Some(self.first), None)
     }
 }
@@ -43,7 +41,7 @@ impl Dispatcher {
     /// Says that these have been handled, or `stored`, unless they had been `marked` before.
     pub(super) fn report(&self, part: &[&Queued], marked: &[bool], stored: bool) {
         self.context.stats.counts().duplicates.add(marked.iter().filter(|new| !**new).count());
-        part.iter().zip(marked).for_each(|(each, new)| each.receipt.done(stored && *new));
+        part.iter().zip(marked).for_each(|(each, new)| each.done(stored && *new));
     }
 }
 

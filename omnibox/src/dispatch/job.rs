@@ -6,11 +6,12 @@ use std::{
     time::Instant,
 };
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::plan::Rules;
 use crate::{
-    message::{Message, Record},
+    message::{Lane, Message, Record},
     store::{Claim, Head, StreamId},
 };
 
@@ -24,24 +25,34 @@ pub(crate) fn weight(record: &Record) -> usize {
     record.size().clamp(LEAST_WEIGHT, BUFFER_BYTES)
 }
 
-/// What the source of a message wants to know, and can tell.
-pub(crate) trait Receipt: Send + Sync {
-    /// Held while the message runs, so that its partition is not handed over meanwhile.
+/// Where arrivals come from, which is a partition.
+pub(crate) trait Feed: Send + Sync {
+    /// Held while a message runs, so that its partition is not handed over meanwhile.
     fn begin(&self) -> TaskTrackerToken;
-    /// The message is no longer ours, and will be delivered again.
+    /// Its messages are no longer ours, and will be delivered again.
     fn is_withdrawn(&self) -> bool;
-    /// The message is to be stored before it runs.
+    /// Its messages are to be stored before they run.
     fn must_store(&self) -> bool;
-    /// The message has been handled or stored for good; `stored` if it was stored just now.
-    fn done(&self, stored: bool);
+    /// A message has been handled or stored for good; `stored` if it was stored just now.
+    fn done(&self, ticket: u64, stored: bool);
 }
 
 /// A message from the broker.
 pub(crate) struct Arrival {
     pub message: Arc<Message>,
     pub stream: StreamId,
-    pub receipt: Box<dyn Receipt>,
+    pub feed: Arc<dyn Feed>,
+    /// What its feed knows it by.
+    pub ticket: u64,
+    /// Its part of the group's buffer.
+    pub _room: Option<OwnedSemaphorePermit>,
     pub at: Instant,
+}
+
+impl Arrival {
+    pub(super) fn done(&self, stored: bool) {
+        self.feed.done(self.ticket, stored);
+    }
 }
 
 /// The head of a claimed lane.
@@ -69,6 +80,10 @@ pub(super) struct Queued {
     /// Those of its handler, if it has one.
     pub rules: Option<Rules>,
     pub pass: Pass,
+    // Copied from the message, which has left the processor's cache by the time that the board looks at it again.
+    pub lane: Lane,
+    pub weight: usize,
+    pub quiet: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,12 +96,13 @@ pub(super) enum Pass {
 }
 
 impl Queued {
-    pub(super) fn is_ours(&self) -> bool {
-        !self.receipt.is_withdrawn()
+    pub(super) fn new(arrival: Arrival, rules: Option<Rules>) -> Self {
+        let Message { lane, quiet, ref record, .. } = *arrival.message;
+        Self { lane, quiet, weight: weight(record), arrival, rules, pass: Pass::Ordinary }
     }
 
-    pub(super) fn weight(&self) -> usize {
-        weight(&self.message.record)
+    pub(super) fn is_ours(&self) -> bool {
+        !self.feed.is_withdrawn()
     }
 }
 
@@ -108,7 +124,7 @@ pub(super) struct Running {
 impl Running {
     /// Comes before asking whether it is withdrawn, so that a handover either waits for it or withdraws it.
     pub(super) fn begin(queued: Queued) -> Self {
-        Self { _token: queued.receipt.begin(), queued, since: Instant::now() }
+        Self { _token: queued.feed.begin(), queued, since: Instant::now() }
     }
 
     pub(super) fn cancel(self) -> Queued {

@@ -20,7 +20,7 @@ impl Dispatcher {
     pub(super) async fn land(&self, first: &Running) -> Option<Job> {
         let alike = |other: &Queued| match self.plan_arrival(other) {
             Plan::Land => true,
-            Plan::Call(_) | Plan::Batch(_) => other.message.lane == first.message.lane,
+            Plan::Call(_) | Plan::Batch(_) => other.lane == first.lane,
             _ => false,
         };
         let (gathered, mut patience) =

@@ -28,7 +28,7 @@ use std::{
 
 pub(crate) use apart::FRESH;
 use futures_util::future::BoxFuture;
-pub(crate) use job::{Arrival, BUFFER_BYTES, Receipt, weight};
+pub(crate) use job::{Arrival, BUFFER_BYTES, Feed, weight};
 use parking_lot::Mutex;
 pub(crate) use plan::DOWNSTREAM;
 pub(crate) use stepwise::Watcher;
@@ -41,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 use self::{
     board::Board,
     forming::Forming,
-    job::{Pass, Queued, Stored},
+    job::{Queued, Stored},
     lanes::Lanes,
     plan::Plan,
     unknown::Registered,
@@ -183,7 +183,7 @@ impl Dispatcher {
         let queue = |arrival: Arrival| {
             let rules =
                 if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
-            Queued { arrival, rules, pass: Pass::Ordinary }
+            Queued::new(arrival, rules)
         };
         self.board.submit(arrivals.into_iter().map(queue).collect());
     }

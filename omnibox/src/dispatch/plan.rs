@@ -72,7 +72,7 @@ impl Dispatcher {
                 if rules.at_most_once
                     || self.policy.intake.land_first
                     || arrival.pass == Pass::Overflow
-                    || arrival.receipt.must_store() =>
+                    || arrival.feed.must_store() =>
             {
                 Plan::Land
             }

@@ -190,7 +190,7 @@ impl Dispatcher {
     pub(super) fn conclude<'j>(&self, job: &'j Job, onward: Onward) -> (Option<&'j Running>, Option<Stored>) {
         match job {
             Job::Arrived(arrival) => {
-                arrival.receipt.done(false);
+                arrival.done(false);
                 (Some(arrival), None)
             }
             Job::Stored(stored) => (None, self.next_in_lane(stored, onward)),

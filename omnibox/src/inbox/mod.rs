@@ -171,9 +171,10 @@ impl Inbox {
                     self.submit(&mut arrivals).await;
                 }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
-                if let Some(receipt) = partition.receive(&delivery, room).await {
+                if let Some(ticket) = partition.receive(&delivery).await {
                     let message = self.dispatcher.read(Message::read(delivery.record, delivery.origin));
-                    arrivals.push(Arrival { message, stream: partition.stream(), receipt, at });
+                    let (stream, feed) = (partition.stream(), partition);
+                    arrivals.push(Arrival { message, stream, feed, ticket, _room: Some(room), at });
                 }
             }
             self.submit(&mut arrivals).await;

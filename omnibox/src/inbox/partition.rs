@@ -6,13 +6,12 @@ use std::sync::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use uuid::Uuid;
 
 use super::offsets::Offsets;
 use crate::{
-    dispatch::{Dispatcher, Receipt},
+    dispatch::{Dispatcher, Feed},
     message::Origin,
     outcome::describe,
     retry::Patience,
@@ -65,16 +64,8 @@ impl Partition {
         self.reader.stream
     }
 
-    fn is_withdrawn(&self) -> bool {
-        self.assignment.revoked.is_cancelled() || self.dispatcher.context.stop.is_cancelled()
-    }
-
-    /// Notes a record, and first any that expired unread before it. `None` if the partition is no longer ours.
-    pub(super) async fn receive(
-        self: &Arc<Self>,
-        delivery: &Delivery,
-        room: OwnedSemaphorePermit,
-    ) -> Option<Box<dyn Receipt>> {
+    /// Notes a record, and first any that expired unread before it. Returns its ticket, if the partition is still ours.
+    pub(super) async fn receive(&self, delivery: &Delivery) -> Option<u64> {
         let (offset, expected) = (delivery.origin.offset, self.offsets.lock().expected());
         let lost =
             expected.zip(delivery.log_start).map(|(expected, log_start)| expected..log_start.min(offset));
@@ -86,11 +77,7 @@ impl Partition {
                 || async { transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?) };
             Patience::until_done("record lost offsets", &self.assignment.revoked, record).await?;
         }
-        if self.is_withdrawn() {
-            return None;
-        }
-        let ticket = self.offsets.lock().receive(offset);
-        Some(Box::new(Ticket { partition: self.clone(), ticket, _room: room }))
+        (!self.is_withdrawn()).then(|| self.offsets.lock().receive(offset))
     }
 
     /// Once the partition is revoked or the service stops: waits for its running handlers, and lets it go.
@@ -134,32 +121,26 @@ pub(super) async fn save_offsets(
     }
 }
 
-struct Ticket {
-    partition: Arc<Partition>,
-    ticket: u64,
-    _room: OwnedSemaphorePermit,
-}
-
-impl Receipt for Ticket {
+impl Feed for Partition {
     fn begin(&self) -> TaskTrackerToken {
-        self.partition.running.token()
+        self.running.token()
     }
 
     fn is_withdrawn(&self) -> bool {
-        self.partition.is_withdrawn()
+        self.assignment.revoked.is_cancelled() || self.dispatcher.context.stop.is_cancelled()
     }
 
     fn must_store(&self) -> bool {
-        self.partition.suspects_left.load(Relaxed) > 0
+        self.suspects_left.load(Relaxed) > 0
     }
 
-    fn done(&self, stored: bool) {
-        let finished = self.partition.offsets.lock().finish(self.ticket);
+    fn done(&self, ticket: u64, stored: bool) {
+        let finished = self.offsets.lock().finish(ticket);
         if let Some(offset) = finished {
-            self.partition.assignment.finished(offset);
+            self.assignment.finished(offset);
         }
         if stored && self.must_store() {
-            self.partition.suspects_left.fetch_sub(1, Relaxed);
+            self.suspects_left.fetch_sub(1, Relaxed);
         }
     }
 }

@@ -10,7 +10,8 @@ use std::{
     time::Duration,
 };
 
-use metrics::{Counter, Histogram};
+use chrono::{DateTime, Utc};
+use metrics::{Counter, Histogram, IntoF64};
 use parking_lot::Mutex;
 
 use super::{Labels, Metric};
@@ -45,13 +46,22 @@ impl Tally {
     }
 }
 
+/// Worked out only if there is a recorder to take it.
+struct Latency<'a>(&'a Message, DateTime<Utc>);
+
+impl IntoF64 for Latency<'_> {
+    fn into_f64(self) -> f64 {
+        (self.1 - self.0.published_at()).to_std().unwrap_or_default().as_secs_f64()
+    }
+}
+
 impl Counts {
     /// Notes that these messages' effects have just been committed.
     pub(crate) fn committed(&self, messages: &[Arc<Message>]) {
         self.handled.add(messages.len());
-        let (Some(latency), now) = (&self.latency, chrono::Utc::now()) else { return };
+        let (Some(latency), now) = (&self.latency, Utc::now()) else { return };
         for message in messages {
-            latency.record((now - message.published_at()).to_std().unwrap_or_default());
+            latency.record(Latency(message, now));
         }
     }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Omnibox, Result,
-    dispatch::{Arrival, Dispatcher, Receipt},
+    dispatch::{Arrival, Dispatcher, Feed},
     message::{Lane, Message, Registration},
     store::{MessageState, StoredMessage, StreamId, transact},
 };
@@ -77,11 +77,13 @@ impl Member {
         let newest = self.stored().await?.last().map_or(0, |stored| stored.number);
         let sent: Vec<_> = self.owed.drain(..).map(|message| (message, Done::default())).collect();
         for (message, done) in &sent {
-            let (stream, receipt) = (self.streams[message.record.topic()], Box::new(done.clone()));
+            let (stream, feed) = (self.streams[message.record.topic()], Arc::new(done.clone()));
             self.dispatcher.submit([Arrival {
                 message: self.dispatcher.read(message.clone()),
                 stream,
-                receipt,
+                feed,
+                ticket: 0,
+                _room: None,
                 at: Instant::now(),
             }]);
         }
@@ -162,7 +164,7 @@ fn take<T>(all: &mut Vec<T>, wanted: impl Fn(&T) -> bool) -> Option<T> {
 #[derive(Clone, Default)]
 struct Done(Arc<AtomicBool>);
 
-impl Receipt for Done {
+impl Feed for Done {
     fn begin(&self) -> TaskTrackerToken {
         TaskTracker::new().token()
     }
@@ -175,7 +177,7 @@ impl Receipt for Done {
         false
     }
 
-    fn done(&self, _stored: bool) {
+    fn done(&self, _ticket: u64, _stored: bool) {
         self.0.store(true, Relaxed);
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use omnibox::{
-    Draft, Event, Group, HandlerResult, Handlers, On, Outbox, ResultExt as _, State, admin::MessageState, event_handler,
+    Draft, Event, Group, HandlerResult, Handlers, On, Outbox, ResultExt as _, State, admin::MessageState,
+    event_handler,
 };
 use sqlx::Transaction;
 use uuid::Uuid;
@@ -147,7 +148,8 @@ async fn handlers_without_a_transaction_pass_over_duplicates_and_held_keys_in_a_
         async move { if *event == step(0, 4) { Err("no").permanent() } else { Ok(()) } }
     });
     // One worker, so that each mark takes the next message's look-up along.
-    let service = Running::start(world.builder().consume(world.settings().concurrency(1), handlers, ())).await;
+    let service =
+        Running::start(world.builder().consume(world.settings().concurrency(1), handlers, ())).await;
     eventually!((service.stats.handled(), service.stats.duplicates()) == (54, 60));
     let called = steps.into_iter().filter(|step| step.key != "0" || step.n <= 4);
     assert_eq!(keyed(calls.lock().unwrap().clone()), keyed(called));
