@@ -18,7 +18,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub repeats: u32,
     /// Events in a relay's backlog.
-    #[arg(long, default_value_t = 250_000, value_parser = count())]
+    #[arg(long, default_value_t = 500_000, value_parser = count())]
     pub events: u64,
     /// Rows that the relay has passed already, in the log that retains them.
     #[arg(long, default_value_t = 10_000_000, value_parser = count())]
@@ -27,7 +27,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 20_000, value_parser = count())]
     pub messages: u64,
     /// Business transactions in a run of `publish`.
-    #[arg(long, default_value_t = 12_000, value_parser = count())]
+    #[arg(long, default_value_t = 24_000, value_parser = count())]
     pub transactions: u64,
     /// Events that a run of `latency` times, at 500 a second.
     #[arg(long, default_value_t = 2_000, value_parser = count())]

@@ -32,14 +32,18 @@ impl Dispatcher {
             matches!(self.plan_arrival(other), Plan::Batch(others) if others.route == rules.route)
                 && other.quiet == first.quiet
         };
-        // First, so that the batch has all that comes while it waits for a connection. A failure is met again below.
-        let mut seat = self.seat(rules).await.ok();
+        let (mut seat, mut patience) = (None, Patience::new());
+        // First, so that the batch has all that comes while it waits for a connection.
+        match self.seat(rules).await {
+            Ok(taken) => seat = Some(taken),
+            Err(error) => _ = patience.wait("process a batch", &error, &self.context.stop).await,
+        }
         let is_out = || self.board.is_out(rules.route);
         let gathered = Gathered::new(&self.board, first, if is_out() { 1 } else { size }, alike);
         let (_running, all) = (turn.end(), Vec::from_iter(gathered.iter()));
 
         // Halves run in order, and a failure that is stored holds its key, so each key keeps its order.
-        let (mut parts, mut patience) = (vec![&all[..]], Patience::new());
+        let mut parts = vec![&all[..]];
         while let Some(part) = parts.pop() {
             if part.len() < all.len() && is_out() && part.iter().any(|each| each.is_ours()) {
                 self.context.stop.run_until_cancelled(tokio::time::sleep(PROBE_INTERVAL)).await;

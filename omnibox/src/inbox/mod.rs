@@ -56,6 +56,7 @@ pub(crate) struct Inbox {
     /// Some of its messages were handled before a quiet rewind.
     rebuilding: AtomicBool,
     buffer: Arc<Semaphore>,
+    buffer_size: usize,
     received: AtomicU64,
     partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
 }
@@ -96,12 +97,15 @@ impl RegisteredGroup {
     }
 
     pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Inbox {
+        // A local group's relay has a window of its own. Were the buffer smaller, busy keys would keep others out of it.
+        let buffer_size = if transport.is_local() { Semaphore::MAX_PERMITS } else { BUFFER_BYTES };
         Inbox {
             transport,
             topics: self.router.topics(),
             longest_timeout: self.router.longest_timeout(self.policy.timeout),
             rebuilding: AtomicBool::new(false),
-            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            buffer: Arc::new(Semaphore::new(buffer_size)),
+            buffer_size,
             received: AtomicU64::new(0),
             partitions: Mutex::default(),
             dispatcher: Dispatcher::new(context, queue, self.policy.clone(), self.router.clone()),
@@ -116,7 +120,7 @@ impl Inbox {
 
     /// Whether a record has come that is not yet handled or stored.
     pub(crate) fn has_arrivals(&self) -> bool {
-        self.buffer.available_permits() < BUFFER_BYTES
+        self.buffer.available_permits() < self.buffer_size
     }
 
     pub(crate) fn received(&self) -> u64 {

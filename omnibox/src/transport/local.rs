@@ -1,9 +1,6 @@
 //! No broker: a group reads the log itself, through a relay of its own that only its replicas can lead.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -12,9 +9,6 @@ use super::{
     Broker, Delivery, Load, Membership, Nature, Reports, Run, Sink, Subscription, assignment::Acknowledging,
 };
 use crate::{Record, Result};
-
-/// Runs get half of the inbox's buffer, so that busy keys leave room for the others.
-const MOST_IN_RUNS: usize = 5000;
 
 /// What a user chooses. Each run of each group then gets a [`Loopback`].
 pub(super) struct Local;
@@ -45,13 +39,8 @@ impl Broker for Loopback {
     }
 
     fn sink(&self, reports: Arc<Reports>) -> Result<Box<dyn Sink>> {
-        let in_flight = Arc::<AtomicUsize>::default();
-        let counted = in_flight.clone();
-        let topics = Acknowledging::new(move |ticket| {
-            counted.fetch_sub(1, Relaxed);
-            reports.push(ticket as usize, Ok(()));
-        });
-        Ok(Box::new(Term { inbox: self.inbox.clone(), topics: Mutex::new(topics), in_flight }))
+        let topics = Acknowledging::new(move |ticket| reports.push(ticket as usize, Ok(())));
+        Ok(Box::new(Term { inbox: self.inbox.clone(), topics: Mutex::new(topics) }))
     }
 
     fn subscribe(&self, _: Membership<'_>) -> Result<Subscription> {
@@ -65,21 +54,18 @@ impl Broker for Loopback {
 struct Term {
     inbox: mpsc::Sender<Vec<Delivery>>,
     topics: Mutex<Acknowledging>,
-    in_flight: Arc<AtomicUsize>,
 }
 
 impl Sink for Term {
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
         let mut topics = self.topics.lock();
-        let batch: Vec<_> =
-            records.map(|(ticket, record)| topics.delivery(record.clone(), ticket as i64)).collect();
-        self.in_flight.fetch_add(batch.len(), Relaxed);
+        let batch = records.map(|(ticket, record)| topics.delivery(record.clone(), ticket as i64)).collect();
         // Refused only by an inbox that has stopped. The next leader reads them again.
         let _ = self.inbox.try_send(batch);
     }
 
     fn room_for_runs(&self) -> Load {
-        Load { records: MOST_IN_RUNS.saturating_sub(self.in_flight.load(Relaxed)), bytes: usize::MAX }
+        Load { records: usize::MAX, bytes: usize::MAX }
     }
 
     /// The inbox keeps a key's order by itself.

@@ -79,6 +79,8 @@ async fn a_capture_is_replaced_and_removed() {
     assert!(!world.admin.remove_capture(&Capture::new("users", "other")).await.unwrap());
     assert!(world.admin.remove_capture(&capture).await.unwrap());
     assert!(!world.admin.remove_capture(&capture).await.unwrap());
+    let actions = world.admin.actions(2).await.unwrap();
+    assert_eq!(Vec::from_iter(actions.iter().map(|action| &*action.kind)), ["remove capture", "capture"]);
     world.execute("INSERT INTO users VALUES (2, 'a', ''); DELETE FROM users").await;
     let [(event_type, key, _)] = &logged(&world).await[..] else { panic!("not one event") };
     assert_eq!((&**event_type, serde_json::from_str(key).unwrap()), ("user.deleted", json!([1, "b"])));

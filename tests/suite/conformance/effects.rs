@@ -141,6 +141,8 @@ async fn a_failure_is_not_stored_if_another_replica_has_succeeded() {
 async fn handlers_without_a_transaction_pass_over_duplicates_and_held_keys_in_a_backlog() {
     let (world, calls) = (World::on(Broker::new(), 1).await, Arc::<Mutex<Vec<Step>>>::default());
     let steps = Vec::from_iter((0..60).map(|n| step(n % 6, n / 6)));
+    let same_id = ["a", "b"].map(|key| step(key, 0).raw().header("message_id", "one"));
+    world.broker.produce("steps", same_id).await;
     world.produce(steps.iter().chain(&steps).cloned()).await;
     let noted = calls.clone();
     let handlers = Handlers::new().handle(On::<Step>::event("steps"), move |event, _| {
@@ -150,8 +152,8 @@ async fn handlers_without_a_transaction_pass_over_duplicates_and_held_keys_in_a_
     // One worker, so that each mark takes the next message's look-up along.
     let service =
         Running::start(world.builder().consume(world.settings().concurrency(1), handlers, ())).await;
-    eventually!((service.stats.handled(), service.stats.duplicates()) == (54, 60));
-    let called = steps.into_iter().filter(|step| step.key != "0" || step.n <= 4);
+    eventually!((service.stats.handled(), service.stats.duplicates()) == (55, 61));
+    let called = steps.into_iter().filter(|step| step.key != "0" || step.n <= 4).chain([step("a", 0)]);
     assert_eq!(keyed(calls.lock().unwrap().clone()), keyed(called));
-    assert_eq!((world.count("omnibox.marks").await, world.stored().await.len()), (60, 6));
+    assert_eq!((world.count("omnibox.marks").await, world.stored().await.len()), (61, 6));
 }

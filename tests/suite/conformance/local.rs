@@ -171,3 +171,26 @@ async fn busy_keys_leave_room_for_another() {
     eventually!(service.stats.handled() == 10);
     assert_eq!((busy.reached(), service.stats.failures()), (8, 0));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_outage_that_outgrows_the_window_lets_a_healthy_handler_go_on() {
+    let world = World::new().await;
+    let out = On::<i64>::version("steps", "call", 1);
+    let handlers = world.handlers(|_| Ok(())).handle(out, |_, _| async { Err("out").transient() });
+    let event = |n: i64| match n % 101 {
+        0 => Draft::new(&step("healthy", n)).unwrap(),
+        key => Draft::json("steps", "call", 1, &n).unwrap().key(key.to_string()),
+    };
+    world.publish((0..250 * 101).map(event)).await;
+    let service = Running::start(local(&world).consume("g", handlers, ())).await;
+    eventually!(service.stats.handled() == 250);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_without_a_key_that_share_an_id_are_handled_once() {
+    let (world, id) = (World::new().await, uuid::Uuid::now_v7());
+    world.publish((0..100).map(|n| Draft::json("steps", "step", 1, &step("a", n)).unwrap().id(id))).await;
+    let service = Running::start(applying(&world, "g")).await;
+    eventually!(service.stats.duplicates() == 99);
+    assert_eq!(world.effects().await, keyed([step("a", 0)]));
+}

@@ -109,3 +109,11 @@ async fn credentials_in_a_brokers_address_are_refused_and_not_shown() {
     assert!(error.to_string().contains("holds no credentials"), "{error}");
     assert!(!format!("{error} {kafka:?}").contains("secret"));
 }
+
+#[test]
+fn a_second_name_of_the_timeout_stands_for_the_first() {
+    let set = |name: &str| format!("{:?}", Kafka::new("a:1").set(name, "1000"));
+    for name in ["delivery.timeout.ms", "topic.delivery.timeout.ms", "topic.message.timeout.ms"] {
+        assert_eq!(set(name), set("message.timeout.ms"));
+    }
+}

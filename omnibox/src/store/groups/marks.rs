@@ -65,7 +65,10 @@ impl Store {
             next.lane.0,
             marking(queue, done.0, done.1)
         );
-        self.in_one_trip(Access::Worker, &sql, Seen::of_look).await?.pop().ok_or(sqlx::Error::RowNotFound)
+        let seen = self.in_one_trip(Access::Worker, &sql, Seen::of_look).await?.pop();
+        // The statement does not see its own mark.
+        let same = (done.0, done.1.mark) == (stream, next.mark);
+        if same { Ok(Seen::Before) } else { seen.ok_or(sqlx::Error::RowNotFound) }
     }
 }
 

@@ -57,7 +57,7 @@ enum Phase {
     Open {
         from: Instant,
     },
-    /// A run has failed. The producer is closed once the others have ended.
+    /// A run has failed. The producer is closed once the others have ended, or one is overdue.
     Closing,
 }
 
@@ -221,7 +221,7 @@ impl Runs {
         }
         let overdue = std::mem::take(&mut book.flights);
         drop(book);
-        // Before they are reported, or it could go on retrying a run that its key has left behind.
+        // All flights end with it. It closes before they are reported, or it could go on retrying a run that its key has left behind.
         self.producer.close();
         let mut book = self.book.lock();
         for flight in overdue.into_values() {
