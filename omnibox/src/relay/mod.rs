@@ -3,6 +3,7 @@
 mod cursor;
 mod filter;
 mod leader;
+mod pace;
 mod reader;
 mod settings;
 mod tail;

@@ -1,11 +1,12 @@
 //! Reads the log in pages, ahead of the sender.
 
-use std::time::Duration;
-
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::cursor::{Cursor, Fence};
+use super::{
+    cursor::{Cursor, Fence},
+    pace::Pace,
+};
 use crate::{
     Result,
     message::{Envelope, Lane, Record},
@@ -14,15 +15,6 @@ use crate::{
 
 const PAGE_EVENTS: usize = 2000;
 const PAGE_BYTES: usize = 2 << 20;
-/// The pause after a read starts at the first, and doubles while nothing is published.
-const BUSY_POLL: Duration = Duration::from_millis(1);
-const IDLE_POLL: Duration = Duration::from_millis(250);
-/// The timer rounds this up to its next tick, and a whole millisecond to the one after.
-const NEXT_TICK: Duration = Duration::from_micros(1);
-/// A read that finds more events than this is worth waiting a tick longer for.
-const TRICKLE: usize = 2;
-/// From this pause on, the log is glanced at before it is read.
-const LULL: Duration = Duration::from_millis(32);
 
 /// Events in order, and what may be saved once they and all before them are done.
 #[derive(Default)]
@@ -67,7 +59,7 @@ impl Reader {
 
     /// Ends without an error when the log is no longer the one that was being read.
     pub(super) async fn run(mut self, pages: mpsc::Sender<Page>) -> Result<()> {
-        let mut pause = BUSY_POLL;
+        let mut pace = Pace::new();
         loop {
             let published = PUBLISHED.notified();
             let mut events = Vec::new();
@@ -75,22 +67,19 @@ impl Reader {
                 events
                     .push((Lane::of(event.topic, event.key.map(str::as_bytes), event.id), event.to_record()));
             };
-            let read = if pause >= LULL && self.is_up_to_date().await? {
+            let read = if pace.is_lull() && self.is_up_to_date().await? {
                 Some(Default::default())
             } else {
                 self.read(take).await?
             };
             let Some((progress, more)) = read else { return Ok(()) };
             let page = Page { events, progress };
-            pause = if page.events.is_empty() { IDLE_POLL.min(pause * 2) } else { BUSY_POLL };
-            let commit_within = if page.events.len() > TRICKLE { BUSY_POLL } else { NEXT_TICK };
+            pace.note(!page.events.is_empty());
             if !page.progress.is_empty() && pages.send(page).await.is_err() {
                 return Ok(());
             }
-            if !more && tokio::time::timeout(pause, published).await.is_ok() {
-                // The commit comes after the publish.
-                pause = BUSY_POLL / 8;
-                tokio::time::sleep(commit_within).await;
+            if !more {
+                pace.wait(published).await;
             }
         }
     }
