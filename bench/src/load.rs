@@ -76,7 +76,7 @@ impl Source for Feed {
                 .map(move |at| record(&healthy[at]).with_event_type("order.placed", 1))
         });
         let all = troubled.chain(healthy.flatten()).chain(stream::pending());
-        Ok(all.map(|record| Ok((record.with_id(&uuid::Uuid::now_v7().to_string()), ()))).boxed())
+        Ok(all.map(|record| Ok((record.with_id(uuid::Uuid::now_v7()), ()))).boxed())
     }
 
     async fn acknowledge(&self, receipts: Vec<()>) -> HandlerResult {
