@@ -221,7 +221,7 @@ impl Runs {
         }
         let overdue = std::mem::take(&mut book.flights);
         drop(book);
-        // All flights end with it. It closes before they are reported, or it could go on retrying a run that its key has left behind.
+        // Before they are reported, or it could go on retrying a run that its key has left behind.
         self.producer.close();
         let mut book = self.book.lock();
         for flight in overdue.into_values() {
