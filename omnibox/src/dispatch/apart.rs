@@ -8,7 +8,6 @@ use std::{
 use super::{
     Dispatcher,
     job::{Job, Queued, Running},
-    lanes::Onward,
     plan::{Plan, Rules},
     session::Session,
     settle::Verdict,
@@ -76,8 +75,7 @@ impl Dispatcher {
             return None;
         };
         self.succeeded(std::slice::from_ref(job.message()));
-        let (ran, stored) = self.conclude(job, Onward::Next);
-        self.board.release(ran, stored);
+        self.release(job);
         Some((next, rules, seen))
     }
 }

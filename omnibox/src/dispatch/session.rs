@@ -56,8 +56,7 @@ impl Dispatcher {
             };
             let (next, go_on) = match ahead {
                 Some((next, seen)) => {
-                    let (ran, stored) = self.conclude(job, Onward::Next);
-                    self.board.release(ran, stored);
+                    self.release(job);
                     marked = seen;
                     (Some(Job::Arrived(next)), marked.is_some())
                 }

@@ -186,8 +186,14 @@ impl Dispatcher {
         self.board.finish(ran, next)
     }
 
+    /// Like [`Self::finish`], for a worker that has its next job already.
+    pub(super) fn release(&self, job: &Job) {
+        let (ran, next) = self.conclude(job, Onward::Next);
+        self.board.release(ran, next);
+    }
+
     /// What the board is to be told of a job that has ended.
-    pub(super) fn conclude<'j>(&self, job: &'j Job, onward: Onward) -> (Option<&'j Running>, Option<Stored>) {
+    fn conclude<'j>(&self, job: &'j Job, onward: Onward) -> (Option<&'j Running>, Option<Stored>) {
         match job {
             Job::Arrived(arrival) => {
                 arrival.done(false);

@@ -235,8 +235,9 @@ impl<DB: Database> Builder<DB> {
 
 fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
     let Policy { name, concurrency, timeout, retry, .. } = policy;
+    let named = is_label(name) && !name.contains(char::is_control);
     [
-        (!is_label(name)).then_some("needs a name of 1 to 255 bytes, with no control characters"),
+        (!named).then_some("needs a name of 1 to 255 bytes, with no control characters"),
         (!(1..=MAX_CONCURRENCY).contains(concurrency)).then_some("needs a concurrency from 1 to 10,000"),
     ]
     .into_iter()

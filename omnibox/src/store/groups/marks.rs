@@ -46,9 +46,8 @@ impl Store {
     }
 
     pub(crate) fn mark_ahead(&self, queue: QueueId, stream: StreamId, message: &Message) -> MarkAhead {
-        MarkAhead(
-            self.schema().render(self.0.dialect, &format!("SELECT {}", marking(queue, stream, message))),
-        )
+        let prefix = self.schema().prefix(self.0.dialect);
+        MarkAhead(format!("SELECT {prefix}{}", marking(queue, stream, message)))
     }
 
     /// Marks the first message, and [looks up](Tx::look_up) the second, where [`Self::can_mark_ahead`].
@@ -58,7 +57,7 @@ impl Store {
         [done, (stream, next)]: [(StreamId, &Message); 2],
     ) -> sqlx::Result<Seen> {
         let sql = format!(
-            "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}'), omnibox.is_held({}, '{}'), {}",
+            "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}'), omnibox.is_held({}, '{}'), omnibox.{}",
             stream.0,
             next.mark,
             queue.0,
@@ -72,10 +71,10 @@ impl Store {
     }
 }
 
-/// Only numbers and digests go into its text.
+/// The call, without its schema. Only numbers and digests go into its text.
 fn marking(QueueId(queue, era): QueueId, StreamId(stream, _): StreamId, message: &Message) -> String {
     let (id, sent_at, lane) = (message.mark, sent_at(message), message.lane.0);
-    format!("omnibox.mark_ahead({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era})")
+    format!("mark_ahead({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era})")
 }
 
 fn sent_at(message: &Message) -> i64 {
