@@ -74,3 +74,27 @@ supervise() {
     child=$!
     wait "$child"
 }
+
+# Prints a class path with the jars that a pom.xml depends on. Maven fetches them once for each version of that file.
+jars_of() {
+    local jars attempt
+    jars=$cache/jars-$(cksum <"$1" | cut -d ' ' -f 1)
+    if [[ ! -d $jars ]]; then
+        command -v mvn >/dev/null || die "Maven is not installed"
+        say "getting the jars of $1 into $jars"
+        mkdir -p "$cache"
+        attempt=$(mktemp -d "$jars.XXXXXX")
+        if ! mvn --batch-mode --quiet --file "$1" -DoutputDirectory="$attempt" \
+            org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies >&2; then
+            rm -rf "$attempt"
+            die "Maven could not get them"
+        fi
+        if [[ -d $jars ]]; then rm -rf "$attempt"; else mv "$attempt" "$jars"; fi
+    fi
+    echo "$jars/*"
+}
+
+# Runs a Cargo subcommand, and prints the path of each program that it has built.
+programs_of() {
+    cargo "$1" --message-format json-render-diagnostics "${@:2}" | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+}

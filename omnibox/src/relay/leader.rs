@@ -149,7 +149,7 @@ impl Leader<'_> {
                 tracing::warn!("the broker does not answer; events wait in the log");
                 outage = true;
                 if !patience.pause(stop).await {
-                    return std::future::pending().await;
+                    std::future::pending::<()>().await;
                 }
             }
             let (failed, mut window) = (std::mem::take(&mut *self.failed.lock()), self.window.lock());

@@ -51,11 +51,8 @@ fn a_refused_step_is_named_and_its_reason_kept_for_the_detail() {
     let error = Placed::decode(1, &bytes(&json!({ "order_id": ID, "cents": -4711 }))).unwrap_err();
     let logged = "cannot decode order.placed v1 (to migrate to v3): the migration from v2 to v3 refused it";
     assert_eq!((error.to_string().as_str(), error.step(), error.path()), (logged, Some((2, 3)), None));
-    assert!(
-        error.detail().starts_with(&format!("{logged}: -4711 is a refund: out of range")),
-        "{}",
-        error.detail()
-    );
+    let cause = u64::try_from(-4711_i64).unwrap_err();
+    assert_eq!(error.detail(), format!("{logged}: -4711 is a refund: {cause}"));
     assert!(!format!("{error:#?}").contains("4711"));
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    path::Path,
     process::{Child, Command, Stdio},
 };
 
@@ -18,10 +19,9 @@ pub(super) fn omnibox(database_url: &str, arguments: &str) -> Command {
 }
 
 pub(super) fn program(path: &str) -> Command {
-    let test = env::current_exe().unwrap();
-    let path = test.ancestors().nth(2).unwrap().join(path);
-    assert!(path.exists(), "{} is not built: run the tests with `scripts/test`", path.display());
-    let mut command = Command::new(path);
+    let built = env::var("OMNIBOX_TEST_PROGRAMS").expect("run the tests with `scripts/test`");
+    let found = built.lines().find(|built| Path::new(built).ends_with(path));
+    let mut command = Command::new(found.unwrap_or_else(|| panic!("{path} is not among {built}")));
     // A developer's own servers stay out of the tests.
     command.env_remove("DATABASE_URL").env_remove("KAFKA_BROKERS").env_remove("RUST_LOG");
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OMNIBOX_")) {
