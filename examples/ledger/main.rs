@@ -1,21 +1,23 @@
 //! A service that books the payments on topic `payments`, and announces each entry on topic `ledger`.
 //!
 //! ```sh
+//! scripts/with-postgres scripts/with-kafka cargo run --example ledger -- --demo    # three payments, on throwaway servers
 //! DATABASE_URL=postgres://localhost/ledger KAFKA_BROKERS=localhost:9092 cargo run --example ledger
 //! ```
 //!
-//! Create both topics first, unless the broker does that itself. Run as many replicas as you like. With
+//! It creates both topics if they are missing. Run as many replicas as you like. With
 //! `LISTEN=127.0.0.1:9464` it serves `/livez`, `/readyz` and `/metrics`. It takes the `OMNIBOX_*` settings.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod demo;
 mod entries;
 mod events;
 mod handlers;
 mod probes;
 
 use anyhow::Context as _;
-use omnibox::{Omnibox, Settings};
+use omnibox::{Omnibox, Settings, Topic};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -25,13 +27,18 @@ async fn main() -> anyhow::Result<()> {
 
     let settings = Settings::from_env()?;
     let service = settings
-        .apply(Omnibox::builder(pool, settings.kafka_at(brokers)))
+        .apply(Omnibox::builder(pool.clone(), settings.kafka_at(brokers)))
         .migrate()
+        .topic(Topic::new("payments").partitions(6))
+        .topic(Topic::new("ledger").partitions(6))
         .relay()
         .consume(settings.group("ledger"), handlers::handlers(), ())
         .build()
         .await?;
 
+    if std::env::args().any(|argument| argument == "--demo") {
+        return demo::run(service, &pool).await;
+    }
     if let Ok(address) = std::env::var("LISTEN") {
         probes::serve(&address, service.health()).await?;
     }

@@ -86,7 +86,7 @@ pub(crate) fn table<const N: usize>(
 ) -> Vec<String> {
     let mut table = Table::new();
     table
-        .load_preset(NOTHING)
+        .load_style(NOTHING)
         .set_header(header)
         .add_rows(rows.into_iter().map(|row| row.map(|cell| safe(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));

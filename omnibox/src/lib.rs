@@ -91,7 +91,7 @@ pub use {
     router::{Handlers, On},
     service::{Builder, Cycle, Omnibox, shutdown_signal},
     settings::Settings,
-    store::{Database, Published},
+    store::{Database, Published, Topic},
     transport::Transport,
 };
 

@@ -1,5 +1,6 @@
 //! Every integration test, linked once. Run them with `scripts/test`, which provides PostgreSQL.
 
+mod apache;
 mod conformance;
 mod evolution;
 mod faults;

@@ -117,7 +117,7 @@ impl Target {
 
 fn table(header: Vec<&str>, rows: impl IntoIterator<Item = Vec<String>>) -> Table {
     let mut table = Table::new();
-    table.load_preset(ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table.load_style(ASCII_MARKDOWN).set_header(header).add_rows(rows);
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table
 }

@@ -13,6 +13,7 @@ mod retention;
 mod rewind;
 mod status;
 mod stored;
+mod topics;
 mod why;
 
 use clap::CommandFactory as _;
@@ -57,6 +58,8 @@ pub(crate) enum Subcommand {
     Doctor(doctor::Doctor),
     /// Show or set how long events and idempotency keys are kept
     Retention(retention::Retention),
+    /// List, declare and create topics
+    Topics(topics::Topics),
     /// Create or upgrade the tables; safe from many processes at once
     Migrate(migrate::Migrate),
     /// Carry committed events to Kafka until SIGINT or SIGTERM
@@ -88,6 +91,7 @@ impl Subcommand {
             Self::History(command) => command.run(console).await,
             Self::Doctor(command) => command.run(console).await,
             Self::Retention(command) => command.run(console).await,
+            Self::Topics(command) => command.run(console).await,
             Self::Migrate(command) => command.run(console).await,
             Self::Relay(command) => command.run(console).await,
             Self::Import(command) => command.run(console).await,

@@ -1,13 +1,13 @@
 //! Looking for what is wrong with a set-up.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Admin, Status, control::feed_of};
+use super::{Admin, Status};
 use crate::{
     Error, Result, Transport,
-    store::{Flaw, Queue, QueueRow, transact},
+    store::{Flaw, QueueRow, transact},
 };
 
 /// A relay whose oldest event is older than this has stalled.
@@ -38,7 +38,7 @@ pub struct Finding {
     pub cure: String,
 }
 
-fn finding(severity: Severity, problem: impl Into<String>, cure: impl Into<String>) -> Finding {
+pub(super) fn finding(severity: Severity, problem: impl Into<String>, cure: impl Into<String>) -> Finding {
     Finding { severity, problem: problem.into(), cure: cure.into() }
 }
 
@@ -50,7 +50,8 @@ impl From<Flaw> for Finding {
 
 impl Admin {
     /// Checks the database's durability, the migrations, the grants of `role` or else of the present one, the relays and
-    /// groups, pruning and, given a broker, the topics. Errors come first. It changes nothing.
+    /// groups, pruning and, given a broker, the topics: that they exist, are as declared, and cannot lose a record that they
+    /// have acknowledged. Errors come first. It changes nothing.
     pub async fn doctor(&self, role: Option<&str>, broker: Option<Transport>) -> Result<Vec<Finding>> {
         let (settings, grants, own_grants) = transact!(self.store, Read, |tx| {
             (tx.flawed_settings().await?, tx.missing_grants(role).await?, tx.missing_grants(None).await?)
@@ -109,52 +110,7 @@ impl Admin {
             findings.push(finding(Severity::Error, problem, "unless it is still at work, run it again"));
         }
         if let Some(broker) = broker {
-            findings.extend(self.missing_topics(queues, &broker).await?);
-        }
-        Ok(findings)
-    }
-
-    async fn missing_topics(&self, queues: &[QueueRow], broker: &Transport) -> Result<Vec<Finding>> {
-        let mut needed = BTreeMap::new();
-        transact!(self.store, OperatorRead, |tx| {
-            let feeds = queues.iter().filter_map(|row| feed_of(queues, &row.queue)).count();
-            if queues.iter().filter(|row| matches!(row.queue, Queue::Relay(_))).count() > feeds {
-                needed.extend(
-                    tx.recent_topics()
-                        .await?
-                        .into_iter()
-                        .map(|topic| (topic, "events are published to it".to_owned())),
-                );
-            }
-            for row in queues.iter().filter(|row| feed_of(queues, &row.queue).is_none()) {
-                needed.extend(
-                    tx.routes(row.id)
-                        .await?
-                        .into_iter()
-                        .map(|(topic, _)| (topic, format!("{} consumes it", row.queue))),
-                );
-            }
-        })?;
-        let mut findings = Vec::new();
-        for (topic, why) in needed {
-            match broker.0.partitions("omnibox-doctor", &topic, None).await {
-                Ok(Some(partitions)) if partitions.is_empty() => findings.push(finding(
-                    Severity::Error,
-                    format!("topic {topic:?} is missing or forbidden on the broker, and {why}"),
-                    "create it or grant it, and check the topic prefix and mappings",
-                )),
-                Ok(_) => {}
-                Err(error) => {
-                    let problem =
-                        format!("asking about topic {topic:?}: {}", crate::outcome::describe(&error));
-                    findings.push(finding(
-                        Severity::Error,
-                        problem,
-                        "check the brokers' addresses, the login and the brokers",
-                    ));
-                    break;
-                }
-            }
+            findings.extend(self.examine_topics(queues, &broker).await?);
         }
         Ok(findings)
     }

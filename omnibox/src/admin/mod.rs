@@ -11,6 +11,7 @@ mod messages;
 mod pruning;
 mod rewind;
 mod status;
+mod topics;
 mod why;
 
 use std::{fmt, sync::Arc};

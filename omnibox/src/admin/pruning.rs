@@ -57,7 +57,7 @@ impl Admin {
     /// Where the transport cannot tell, they stay. A running group does this by itself.
     pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<u64> {
         let (transport, group) = (transport.into(), self.find(&Queue::group(group)).await?);
-        let pruned = prune_marks(self.for_real()?, group.id, &transport, None).await?;
+        let pruned = prune_marks(self.for_real()?, (group.id, group.queue.name()), &transport, None).await?;
         self.record_pruning(&format!("marks of {}", group.queue), MARK_MARGIN, pruned).await
     }
 

@@ -7,8 +7,9 @@ use uuid::Uuid;
 use super::{Admin, among, control::feed_of};
 use crate::{
     Error, Result, Transport,
+    message::{Saved, TopicId},
     store::{Again, Queue, QueueId, QueueRow, StreamId, Tx, transact},
-    transport::Extent,
+    transport::{Extent, TopicOffsets},
 };
 
 /// How far back a group goes, and whether its handlers publish again.
@@ -52,6 +53,8 @@ pub struct Rewound {
 /// Where a group will go on.
 #[derive(Default)]
 struct Course {
+    /// The topics that the offsets belong to.
+    topics: Vec<(String, Saved, TopicId)>,
     offsets: Vec<(StreamId, i32, i64)>,
     again: Vec<Again>,
     oldest: Option<i64>,
@@ -107,6 +110,9 @@ impl Admin {
             ensure_era(&mut tx, row.id).await?;
             ensure_stopped(&mut tx, row).await?;
             tx.begin_rewind(row.id, since, rewind.quiet).await?;
+            for (topic, saved, found) in &course.topics {
+                tx.follow_topic(row.id, topic, saved, found).await?;
+            }
             for &(stream, partition, offset) in &course.offsets {
                 tx.set_next_offset(stream, partition, offset).await?;
             }
@@ -144,11 +150,11 @@ impl Admin {
     }
 
     async fn course(&self, group: &QueueRow, transport: &Transport, since: i64) -> Result<Course> {
-        let (streams, routes, saved, logged) = transact!(self.store, Read, |tx| {
+        let (streams, routes, mut saved, logged) = transact!(self.store, Read, |tx| {
             (
                 tx.streams_with_marks(group.id).await?,
                 tx.routes(group.id).await?,
-                tx.next_offsets(group.id).await?,
+                tx.saved_positions(group.id).await?,
                 tx.oldest_event().await?,
             )
         })?;
@@ -171,27 +177,26 @@ impl Admin {
             let refuse = |why: &str| {
                 Error::Refused(format!("{} cannot read topic {topic:?} again: {why}", group.queue))
             };
-            let partitions = transport
-                .0
-                .partitions(group.queue.name(), &topic, (since > i64::MIN).then_some(since))
-                .await?;
-            let partitions = partitions.ok_or_else(|| refuse("its transport has no offsets"))?;
+            let (name, saved) = (group.queue.name(), saved.remove(&topic).unwrap_or_default());
+            let found = transport.0.offsets(name, &topic, (since > i64::MIN).then_some(since)).await?;
+            let TopicOffsets { id, partitions } =
+                found.ok_or_else(|| refuse("its transport has no offsets"))?;
             if marks > 0 && partitions.iter().all(|partition| partition.first_since == partition.high) {
                 // Were the marks forgotten, a projection that has been emptied would stay so.
                 return Err(refuse(
                     "the broker has none of those records; check the topic prefix and mappings",
                 ));
             }
-            let oldest = transport.0.oldest_record(&topic).await?;
+            let oldest = transport.0.oldest_record(name, &topic).await?;
             course.oldest = course.oldest.into_iter().chain(oldest).min();
             for Extent { number, low, high, first_since, committed } in partitions {
                 // A group that had not come so far is not moved forward.
-                let from = first_since
-                    .min(saved.get(&(topic.clone(), number)).copied().or(committed).unwrap_or(low));
+                let from = first_since.min(saved.position(&id, number, committed).offset);
                 course.offsets.push((stream, number, from));
                 let (topic, from, oldest) = (topic.clone(), from.max(low), oldest.unwrap_or(i64::MAX));
                 course.again.push(Again::Offsets { topic, partition: number, from, to: high, oldest });
             }
+            course.topics.push((topic, saved, id));
         }
         Ok(course)
     }

@@ -125,16 +125,16 @@ impl Admin {
     /// How far a group is behind on each partition that the broker has of its topics.
     pub async fn lag(&self, group: &str, transport: impl Into<Transport>) -> Result<Vec<PartitionLag>> {
         let (transport, row) = (transport.into(), self.find(&Queue::group(group)).await?);
-        let (streams, saved) =
-            transact!(self.store, Read, |tx| (tx.streams(row.id).await?, tx.next_offsets(row.id).await?))?;
+        let (streams, mut saved) =
+            transact!(self.store, Read, |tx| (tx.streams(row.id).await?, tx.saved_positions(row.id).await?))?;
         let mut lags = Vec::new();
         for (topic, _) in streams {
-            for partition in transport.0.partitions(group, &topic, None).await?.into_iter().flatten() {
-                let saved = saved
-                    .get(&(topic.clone(), partition.number))
-                    .copied()
-                    .filter(|next| *next <= partition.high);
-                let next = saved.or(partition.committed).unwrap_or(0).max(partition.low);
+            let found = transport.0.offsets(group, &topic, None).await?.unwrap_or_default();
+            let saved = saved.remove(&topic).unwrap_or_default();
+            for partition in found.partitions {
+                let next = saved.position(&found.id, partition.number, partition.committed).offset;
+                // A position past the end is of records that the broker has lost.
+                let next = if next > partition.high { partition.low } else { next.max(partition.low) };
                 let records = (partition.high - next).try_into().unwrap_or(0);
                 lags.push(PartitionLag { topic: topic.clone(), partition: partition.number, records });
             }

@@ -4,6 +4,7 @@ mod group;
 mod offsets;
 mod partition;
 mod pruning;
+mod start;
 
 use std::{
     collections::HashMap,
@@ -58,6 +59,7 @@ pub(crate) struct Inbox {
     buffer: Arc<Semaphore>,
     buffer_size: usize,
     received: AtomicU64,
+    joined: Arc<AtomicBool>,
     partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
 }
 
@@ -107,6 +109,7 @@ impl RegisteredGroup {
             buffer: Arc::new(Semaphore::new(buffer_size)),
             buffer_size,
             received: AtomicU64::new(0),
+            joined: Arc::default(),
             partitions: Mutex::default(),
             dispatcher: Dispatcher::new(context, queue, self.policy.clone(), self.router.clone()),
         }
@@ -127,6 +130,11 @@ impl Inbox {
         self.received.load(Relaxed)
     }
 
+    /// Whether the transport has let it in, so that silence means that there is nothing to read.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.joined.load(Relaxed)
+    }
+
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let span = tracing::info_span!("group", name = &*self.dispatcher.policy.name);
         async { tokio::try_join!(self.dispatcher.clone().run(), self.consume()).map(drop) }
@@ -143,6 +151,7 @@ impl Inbox {
             topics: &self.topics,
             handover,
             questions,
+            joined: self.joined.clone(),
             health: &context.health,
         };
         let Subscription { mut deliveries, left } = self.transport.0.subscribe(membership)?;
@@ -170,13 +179,13 @@ impl Inbox {
             let mut arrivals = Vec::new();
             for delivery in batch {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
-                let weight = weight(&delivery.record);
+                let weight = delivery.record.as_ref().map_or(0, weight);
                 if self.buffer.available_permits() < weight {
                     self.submit(&mut arrivals).await;
                 }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
-                if let Some(ticket) = partition.receive(&delivery).await {
-                    let message = self.dispatcher.read(Message::read(delivery.record, delivery.origin));
+                if let Some((ticket, record)) = partition.receive(&delivery).await.zip(delivery.record) {
+                    let message = self.dispatcher.read(Message::read(record, delivery.origin));
                     let (stream, feed) = (partition.stream(), partition);
                     arrivals.push(Arrival { message, stream, feed, ticket, _room: Some(room), at });
                 }
@@ -249,13 +258,8 @@ impl Inbox {
 
     async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> Infallible {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        while let Some((committed, reply)) = asks.recv().await {
-            let read = || async {
-                transact!(context.store, Write, |tx| {
-                    tx.add_partitions(*queue, &committed).await?;
-                    tx.next_offsets(*queue).await?
-                })
-            };
+        while let Some((topics, reply)) = asks.recv().await {
+            let read = || start::starts(&context.store, *queue, &topics);
             if let Some(bookmarks) =
                 Patience::until_done("read the group's offsets", &context.stop, read).await
             {

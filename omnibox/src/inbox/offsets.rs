@@ -2,40 +2,52 @@
 
 use std::collections::BTreeMap;
 
-/// Records are known by the order in which they came, since offsets can fall back when a topic is recreated.
+use crate::message::Position;
+
+/// Records are known by the order in which they came, since offsets fall back when a partition is truncated.
 #[derive(Default)]
 pub(super) struct Offsets {
-    unfinished: BTreeMap<u64, i64>,
+    /// The position before each.
+    unfinished: BTreeMap<u64, Position>,
     received: u64,
-    after_last: Option<i64>,
+    after_last: Option<Position>,
+    has_moved: bool,
 }
 
 impl Offsets {
-    pub(super) fn starting_at(next: Option<i64>) -> Self {
-        Self { after_last: next, ..Self::default() }
+    pub(super) fn starting_at(saved: Option<Position>) -> Self {
+        Self { after_last: saved, ..Self::default() }
     }
 
     /// Returns the record's ticket.
-    pub(super) fn receive(&mut self, offset: i64) -> u64 {
+    pub(super) fn receive(&mut self, offset: i64, leader_epoch: Option<i32>) -> u64 {
+        let before = self.pass(offset);
         self.received += 1;
-        self.unfinished.insert(self.received, offset);
-        self.after_last = Some(offset + 1);
+        self.unfinished.insert(self.received, before);
+        self.after_last = Some(Position { offset: offset + 1, leader_epoch });
         self.received
+    }
+
+    /// Notes that no record is still to come below this offset.
+    pub(super) fn pass(&mut self, offset: i64) -> Position {
+        self.has_moved = true;
+        let leader_epoch = self.after_last.and_then(|last| last.leader_epoch);
+        *self.after_last.insert(Position { offset, leader_epoch })
     }
 
     /// Returns the record's offset, the first time.
     pub(super) fn finish(&mut self, ticket: u64) -> Option<i64> {
-        self.unfinished.remove(&ticket)
+        self.unfinished.remove(&ticket).map(|before| before.offset)
     }
 
     /// The offset that should come next.
     pub(super) fn expected(&self) -> Option<i64> {
-        self.after_last
+        self.after_last.map(|last| last.offset)
     }
 
-    /// Where reading must resume: at the first unfinished record, or after the last. `None` until one has come.
-    pub(super) fn resume_at(&self) -> Option<i64> {
-        self.unfinished.values().next().copied().or(self.after_last).filter(|_| self.received > 0)
+    /// Where reading must resume: at the first unfinished record, or after the last. `None` until it has moved.
+    pub(super) fn resume_at(&self) -> Option<Position> {
+        self.unfinished.values().next().copied().or(self.after_last).filter(|_| self.has_moved)
     }
 }
 
@@ -50,17 +62,24 @@ mod tests {
 
         #[test]
         fn resumes_at_the_lowest_unfinished_record(steps: Vec<(bool, u8)>) {
-            let (mut offsets, mut open, mut last) = (Offsets::default(), Vec::new(), None);
+            let (mut offsets, mut open, mut end) = (Offsets::default(), Vec::new(), None::<Position>);
             for (receive, number) in steps {
                 if receive || open.is_empty() {
-                    let offset = last.map_or(0, |last| last + 1) + i64::from(number % 3);
-                    open.push((offsets.receive(offset), offset));
-                    last = Some(offset);
+                    let offset = end.map_or(0, |end| end.offset) + i64::from(number % 3);
+                    let before = Position { offset, leader_epoch: end.and_then(|end| end.leader_epoch) };
+                    end = Some(if number % 5 == 0 {
+                        offsets.pass(offset);
+                        before
+                    } else {
+                        let leader_epoch = Some(i32::from(number));
+                        open.push((offsets.receive(offset, leader_epoch), before));
+                        Position { offset: offset + 1, leader_epoch }
+                    });
                 } else {
                     offsets.finish(open.swap_remove(usize::from(number) % open.len()).0);
                 }
-                let lowest = open.iter().map(|(_, offset)| *offset).min();
-                prop_assert_eq!(offsets.resume_at(), lowest.or(last.map(|last| last + 1)));
+                let lowest = open.iter().map(|(_, before)| *before).min_by_key(|before| before.offset);
+                prop_assert_eq!(offsets.resume_at(), lowest.or(end));
             }
         }
     }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::offsets::Offsets;
 use crate::{
     dispatch::{Dispatcher, Feed},
-    message::Origin,
+    message::{Origin, Position},
     outcome::describe,
     retry::Patience,
     store::{Reader, StreamId, transact},
@@ -28,7 +28,7 @@ pub(super) struct Partition {
     assignment: Arc<Assignment>,
     reader: Reader,
     offsets: Mutex<Offsets>,
-    saved: Mutex<Option<i64>>,
+    saved: Mutex<Option<Position>>,
     suspects_left: AtomicI32,
     running: TaskTracker,
 }
@@ -43,13 +43,15 @@ impl Partition {
     ) -> Option<Arc<Self>> {
         let (reader, store) =
             (Reader { stream, partition: first.partition, id: Uuid::new_v4() }, &dispatcher.context.store);
-        let take_over = || async { transact!(store, Write, |tx| tx.take_over(reader, first.offset).await?) };
+        let take_over = || async {
+            transact!(store, Write, |tx| tx.take_over(reader, assignment.topic_id, first.offset).await?)
+        };
         let handover = Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
         Some(Arc::new(Self {
             dispatcher,
             assignment,
             reader,
-            offsets: Mutex::new(Offsets::starting_at(handover.next_offset)),
+            offsets: Mutex::new(Offsets::starting_at(handover.position)),
             saved: Mutex::default(),
             suspects_left: AtomicI32::new(if handover.unclean { SUSPECT_RECORDS } else { 0 }),
             running: TaskTracker::new(),
@@ -64,7 +66,8 @@ impl Partition {
         self.reader.stream
     }
 
-    /// Notes a record, and first any that expired unread before it. Returns its ticket, if the partition is still ours.
+    /// Notes a delivery, and first any records that expired unread before it. Returns its record's ticket, if it has
+    /// one and the partition is still ours.
     pub(super) async fn receive(&self, delivery: &Delivery) -> Option<u64> {
         let (offset, expected) = (delivery.origin.offset, self.offsets.lock().expected());
         let lost =
@@ -77,7 +80,12 @@ impl Partition {
                 || async { transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?) };
             Patience::until_done("record lost offsets", &self.assignment.revoked, record).await?;
         }
-        (!self.is_withdrawn()).then(|| self.offsets.lock().receive(offset))
+        let mut offsets = (!self.is_withdrawn()).then(|| self.offsets.lock())?;
+        if delivery.record.is_none() {
+            offsets.pass(offset);
+            return None;
+        }
+        Some(offsets.receive(offset, delivery.leader_epoch))
     }
 
     /// Once the partition is revoked or the service stops: waits for its running handlers, and lets it go.
@@ -116,7 +124,7 @@ pub(super) async fn save_offsets(
     for ((partition, (_, next, _)), saved) in partitions.into_iter().zip(offsets).zip(saved) {
         *partition.saved.lock() = next;
         if let Some(next) = next.filter(|_| saved) {
-            partition.assignment.commit(next);
+            partition.assignment.commit(next.offset);
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) const MARK_MARGIN: Duration = Duration::from_hours(7 * 24);
 /// Where the transport cannot tell how far back it reaches, marks go at `age`, if there is one.
 pub(crate) async fn prune_marks(
     store: &Store,
-    group: QueueId,
+    (group, name): (QueueId, &str),
     transport: &Transport,
     age: Option<Duration>,
 ) -> Result<usize> {
@@ -25,7 +25,7 @@ pub(crate) async fn prune_marks(
             transact!(store, Read, |tx| tx.oldest_event().await?)?
         } else {
             // One topic that cannot be read must not keep the others' marks.
-            transport.0.oldest_record(&topic).await.unwrap_or_else(|error| {
+            transport.0.oldest_record(name, &topic).await.unwrap_or_else(|error| {
                 asked = Err(error);
                 Some(i64::MIN)
             })

@@ -104,8 +104,8 @@ impl Sink for Checked {
         }));
     }
 
-    fn room_for_runs(&self) -> Load {
-        if self.filter.panicked.load(SeqCst) { Load::default() } else { self.sink.room_for_runs() }
+    fn room_for_runs(&self, topic: &str) -> Load {
+        if self.filter.panicked.load(SeqCst) { Load::default() } else { self.sink.room_for_runs(topic) }
     }
 
     fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {

@@ -19,12 +19,12 @@ use super::{
     window::Window,
 };
 use crate::{
-    Error, HandlerError, HandlerResult, Result,
+    Error, HandlerError, Result,
     dispatch::Dispatcher,
     observe::{Duty, spans::Sends},
     retry::Patience,
     store::{Lease, transact},
-    transport::{Reports, Sink},
+    transport::{Report, Reports, Sink},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -114,9 +114,9 @@ impl Leader<'_> {
         }
     }
 
-    fn take_reports(&self, reports: Vec<(usize, HandlerResult)>, spans: &mut Sends) {
+    fn take_reports(&self, reports: Vec<Report>, spans: &mut Sends) {
         let (mut window, mut acknowledged) = (self.window.lock(), 0);
-        for (ticket, result) in reports {
+        for Report { ticket, result, resend } in reports {
             spans.end(ticket, &result);
             if result.is_ok() {
                 window.acknowledged(ticket);
@@ -126,7 +126,9 @@ impl Leader<'_> {
             let run = window.break_up_run(ticket);
             run.iter().for_each(|ticket| spans.end(*ticket, &result));
             let Err(error) = result else { continue };
-            if run.is_empty() {
+            if resend {
+                window.send_again(ticket);
+            } else if run.is_empty() {
                 self.failed.lock().push((ticket, error));
                 self.any_failed.notify_one();
             } else {

@@ -120,17 +120,15 @@ impl Window {
         // Events without a key share a line only by having one id, and an inbox may finish them in any order.
         let is_long =
             |first: usize| self.line(first).nth(SHORTEST_RUN - 1).is_some_and(|(_, last)| last.key.is_some());
-        let mut long = self.sendable.iter().filter(|first| is_long(**first));
-        let (mut runs, mut next) = (Vec::new(), long.next());
-        let mut room = next.map(|_| sink.room_for_runs()).unwrap_or_default();
-        while let Some(&first) = next {
+        let (mut runs, mut rooms) = (Vec::new(), HashMap::new());
+        for &first in self.sendable.iter().filter(|first| is_long(**first)) {
+            let Event { lane, record, .. } = &self.events[first];
+            let room = rooms.entry(record.topic()).or_insert_with_key(|topic| sink.room_for_runs(topic));
             let fits = |(_, record): &(usize, &Record)| room.take(Load::of(record));
             let records: Vec<_> = self.line(first).take(LONGEST_RUN).take_while(fits).collect();
-            if records.len() < 2 {
-                break;
+            if records.len() > 1 {
+                runs.push(Run { lane: *lane, records });
             }
-            runs.push(Run { lane: self.events[first].lane, records });
-            next = long.next();
         }
         if runs.is_empty() {
             return;

@@ -85,7 +85,7 @@ impl Retry {
     }
 }
 
-fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
+pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(first)
         .with_max_delay(longest)

@@ -4,9 +4,9 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use sqlx::Pool;
 
-use super::{Omnibox, cycle::Bounds, unit::Unit};
+use super::{Omnibox, cycle::Bounds, topics::Declared, unit::Unit};
 use crate::{
-    Admin, Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Transport,
+    Admin, Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Topic, Transport,
     dispatch::Policy,
     inbox::RegisteredGroup,
     observe::{Health, Stats},
@@ -30,6 +30,7 @@ pub struct Builder<DB: Database> {
     retention: Option<Retention>,
     lease: Duration,
     shutdown_timeout: Option<Duration>,
+    topics: Vec<Topic>,
     relays: Vec<Relay>,
     groups: Vec<(Group, Result<Router, Vec<String>>, Transport)>,
     bounds: Bounds,
@@ -45,6 +46,7 @@ impl<DB: Database> Builder<DB> {
             retention: None,
             lease: Duration::from_secs(10),
             shutdown_timeout: None,
+            topics: Vec::new(),
             relays: Vec::new(),
             groups: Vec::new(),
             bounds: Bounds { patience: Duration::from_secs(10), limit: Duration::from_mins(5) },
@@ -65,6 +67,13 @@ impl<DB: Database> Builder<DB> {
     /// service on these tables.
     pub fn retention(self, retention: Retention) -> Self {
         Self { retention: Some(retention), ..self }
+    }
+
+    /// Declares a topic of the service's transport. The service creates it as it starts, if it is missing, and
+    /// [`Admin::doctor`] says how one that exists differs. No other topic is ever created.
+    pub fn topic(mut self, topic: Topic) -> Self {
+        self.topics.push(topic);
+        self
     }
 
     /// Runs the default relay, which carries what the outbox holds to the broker.
@@ -142,8 +151,12 @@ impl<DB: Database> Builder<DB> {
         }
         store.ensure_migrated().await?;
         store.check_sequence().await?;
+        let admin = Admin::of(store.clone());
         if let Some(retention) = self.retention {
-            Admin::of(store.clone()).set_retention(retention).await?;
+            admin.set_retention(retention).await?;
+        }
+        for topic in &self.topics {
+            admin.declare_topic(topic).await?;
         }
 
         let timeouts = self
@@ -181,6 +194,7 @@ impl<DB: Database> Builder<DB> {
             lease: self.lease,
             health: Health::default(),
             units,
+            topics: Arc::new(Declared::new(self.topics, self.transport)),
             shutdown_timeout: self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10)),
             bounds: self.bounds,
         })
@@ -199,6 +213,13 @@ impl<DB: Database> Builder<DB> {
         }
         if self.bounds.patience.is_zero() || self.bounds.limit.is_zero() {
             mistakes.push("a cycle's patience and limit must be more than zero".into());
+        }
+        let mut topics = HashSet::new();
+        for topic in &self.topics {
+            mistakes.extend(topic.mistakes());
+            if !topics.insert(topic.name()) {
+                mistakes.push(format!("topic {:?} is declared twice", topic.name()));
+            }
         }
         let mut names = HashSet::new();
         for policy in self

@@ -57,8 +57,8 @@ impl Run {
         for (unit, _) in &self.units {
             let Unit::Group(group, transport, _) = &**unit else { continue };
             let work = async {
-                let age = group.policy.intake.mark_age;
-                self.count("marks", prune_marks(&self.shared.store, group.queue, transport, age).await?);
+                let (named, age) = ((group.queue, &*group.policy.name), group.policy.intake.mark_age);
+                self.count("marks", prune_marks(&self.shared.store, named, transport, age).await?);
                 Ok(MARKS_EVERY)
             };
             self.if_due(&group.queue.marks_chore(), MARKS_EVERY, Box::pin(work)).await;

@@ -23,7 +23,8 @@ pub struct Cycle {
     pub stale: u64,
     /// Failures of handlers, and of sends that were retried from storage.
     pub failures: u64,
-    /// Nothing that was ready is left. It is `false` if the cycle ran out of patience or of time.
+    /// Nothing that was ready is left. It is `false` if the cycle ran out of patience or of time, as when the
+    /// broker has not let a group in.
     pub complete: bool,
 }
 
@@ -92,7 +93,9 @@ impl Run {
             let arriving = remote().any(|inbox| inbox.has_arrivals());
             let (positions, ready) = self.backlog(&crews).await?;
             let received: u64 = remote().map(|inbox| inbox.received()).sum();
-            let now = Some((positions, received, stats.relayed(), stats.handled()));
+            let joined = remote().all(|inbox| inbox.has_joined());
+            let starting = starting || !joined || !self.topics.exist();
+            let now = Some((starting, positions, received, stats.relayed(), stats.handled()));
             if std::mem::replace(&mut progress, now) != now || self.shared.is_handling() {
                 moved_at = Instant::now();
             }

@@ -6,6 +6,7 @@ mod cycle;
 mod gauges;
 mod run;
 mod signals;
+mod topics;
 mod unit;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -17,7 +18,7 @@ use sqlx::Pool;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use self::{run::Run, unit::Unit};
+use self::{run::Run, topics::Declared, unit::Unit};
 use crate::{
     Admin, Database, Outbox, Result, Transport,
     dispatch::{Context, Dispatcher},
@@ -34,6 +35,7 @@ pub struct Omnibox {
     lease: Duration,
     health: Health,
     units: Vec<Arc<Unit>>,
+    topics: Arc<Declared>,
     shutdown_timeout: Duration,
     bounds: cycle::Bounds,
 }
@@ -99,7 +101,13 @@ impl Omnibox {
             company: Arc::default(),
         };
         let units = self.units.iter().map(|unit| (unit.clone(), Default::default())).collect();
-        Arc::new(Run { shared, units, roll: Default::default(), shutdown_timeout: self.shutdown_timeout })
+        Arc::new(Run {
+            shared,
+            units,
+            topics: self.topics.clone(),
+            roll: Default::default(),
+            shutdown_timeout: self.shutdown_timeout,
+        })
     }
 }
 

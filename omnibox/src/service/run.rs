@@ -8,7 +8,10 @@ use std::{
 
 use tokio::{sync::watch, task::JoinSet};
 
-use super::unit::{Manned, Unit};
+use super::{
+    topics::Declared,
+    unit::{Manned, Unit},
+};
 use crate::{
     Error, Result,
     dispatch::Context,
@@ -27,6 +30,7 @@ pub(super) struct Run {
     /// What each unit's context is made from.
     pub shared: Context,
     pub units: Vec<(Arc<Unit>, Manned)>,
+    pub topics: Arc<Declared>,
     /// Every queue, as last read.
     pub roll: watch::Sender<Vec<QueueRow>>,
     pub shutdown_timeout: Duration,
@@ -62,7 +66,14 @@ impl Run {
         }
         let run = self.clone();
         upkeep.spawn(async move {
-            tokio::join!(run.call_the_roll(), Box::pin(run.do_chores()), Box::pin(run.measure())).0
+            let create_topics = Box::pin(run.topics.create(&run.shared.store));
+            tokio::join!(
+                run.call_the_roll(),
+                create_topics,
+                Box::pin(run.do_chores()),
+                Box::pin(run.measure())
+            )
+            .0
         });
 
         let ended = tokio::select! {

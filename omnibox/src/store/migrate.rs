@@ -4,13 +4,19 @@ use super::{Store, Tx, database::Dialect, transact};
 use crate::{Error, Result};
 
 /// Each version's SQL for PostgreSQL and for SQLite.
-const MIGRATIONS: &[(&str, &str)] = &[(
-    concat!(
-        include_str!("../../../migrations/postgres/0001_initial.sql"),
-        include_str!("../../../migrations/postgres/0001_partitioning.sql")
+const MIGRATIONS: &[(&str, &str)] = &[
+    (
+        concat!(
+            include_str!("../../../migrations/postgres/0001_initial.sql"),
+            include_str!("../../../migrations/postgres/0001_partitioning.sql")
+        ),
+        include_str!("../../../migrations/sqlite/0001_initial.sql"),
     ),
-    include_str!("../../../migrations/sqlite/0001_initial.sql"),
-)];
+    (
+        include_str!("../../../migrations/postgres/0002_topics.sql"),
+        include_str!("../../../migrations/sqlite/0002_topics.sql"),
+    ),
+];
 
 const CREATE_MIGRATIONS: &str = "CREATE TABLE IF NOT EXISTS omnibox.migrations (version integer PRIMARY KEY)";
 

@@ -15,6 +15,7 @@ mod queues;
 mod schema;
 mod testing;
 mod text;
+mod topics;
 mod upkeep;
 
 use std::{sync::Arc, time::Instant};
@@ -35,6 +36,7 @@ pub use queues::Queue;
 pub(crate) use queues::{QueueId, QueueRow, Role, StreamId};
 pub(crate) use schema::Schema;
 use tokio::sync::Semaphore;
+pub use topics::Topic;
 pub use upkeep::{Action, Retention};
 pub(crate) use upkeep::{Deed, Flaw, Process, TABLES_CHORE};
 

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::Delivery;
 use crate::message::{Origin, Record};
@@ -12,6 +13,7 @@ type Acknowledge = Arc<dyn Fn(i64) + Send + Sync>;
 
 pub(crate) struct Assignment {
     pub topic: Arc<str>,
+    pub topic_id: Option<Uuid>,
     pub revoked: CancellationToken,
     state: Mutex<State>,
     released: Condvar,
@@ -27,14 +29,13 @@ struct State {
 }
 
 impl Assignment {
-    #[cfg(feature = "kafka")]
-    pub(crate) fn new(topic: Arc<str>) -> Arc<Self> {
-        Self::acknowledging(topic, None)
-    }
-
-    fn acknowledging(topic: Arc<str>, acknowledge: Option<Acknowledge>) -> Arc<Self> {
+    pub(super) fn new(
+        topic: Arc<str>,
+        topic_id: Option<Uuid>,
+        acknowledge: Option<Acknowledge>,
+    ) -> Arc<Self> {
         let (revoked, state, released) = Default::default();
-        Arc::new(Self { topic, revoked, state, released, acknowledge })
+        Arc::new(Self { topic, topic_id, revoked, state, released, acknowledge })
     }
 
     /// Says, once, that this record has been handled or stored.
@@ -90,11 +91,10 @@ impl Acknowledging {
     }
 
     pub(super) fn delivery(&mut self, record: Record, offset: i64) -> Delivery {
-        let assign =
-            |topic: &Arc<str>| Assignment::acknowledging(topic.clone(), Some(self.acknowledge.clone()));
+        let assign = |topic: &Arc<str>| Assignment::new(topic.clone(), None, Some(self.acknowledge.clone()));
         let assignment = self.topics.entry(record.topic.clone()).or_insert_with_key(assign).clone();
         let origin = Origin { partition: 0, offset, timestamp: Some(chrono::Utc::now().timestamp_millis()) };
-        Delivery { record, origin, assignment, log_start: None }
+        Delivery { record: Some(record), origin, leader_epoch: None, assignment, log_start: None }
     }
 
     pub(super) fn is_in_use(&self) -> bool {

@@ -64,7 +64,7 @@ impl Sink for Term {
         let _ = self.inbox.try_send(batch);
     }
 
-    fn room_for_runs(&self) -> Load {
+    fn room_for_runs(&self, _: &str) -> Load {
         Load { records: usize::MAX, bytes: usize::MAX }
     }
 

@@ -8,8 +8,14 @@ mod load;
 mod local;
 mod publisher;
 mod source;
+mod topics;
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 pub(crate) use assignment::{Assignment, InUse};
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
@@ -19,10 +25,11 @@ use parking_lot::Mutex;
 pub use publisher::Publisher;
 pub use source::{Records, Source};
 use tokio::sync::{Notify, mpsc, oneshot};
+pub(crate) use topics::{AssignedTopic, Extent, TopicFacts, TopicOffsets, TopicSettings};
 
 use crate::{
-    Error, HandlerError, HandlerResult, Result,
-    message::{Lane, Origin, Record},
+    Error, HandlerError, HandlerResult, Result, Topic,
+    message::{Lane, Origin, Position, Record},
     observe::Health,
 };
 
@@ -101,30 +108,24 @@ pub(crate) trait Broker: Send + Sync {
     }
 
     /// When the oldest record that the topic can still deliver was sent, in milliseconds since 1970.
-    async fn oldest_record(&self, _topic: &str) -> Result<Option<i64>> {
+    async fn oldest_record(&self, _group: &str, _topic: &str) -> Result<Option<i64>> {
         Ok(None)
     }
 
-    /// The topic's partitions as this group sees them; none if it is missing. `None` if the transport has no offsets.
-    async fn partitions(
-        &self,
-        _group: &str,
-        _topic: &str,
-        _since: Option<i64>,
-    ) -> Result<Option<Vec<Extent>>> {
+    /// The topic's offsets as this group sees them. `None` if the transport has none.
+    async fn offsets(&self, _group: &str, _topic: &str, _since: Option<i64>) -> Result<Option<TopicOffsets>> {
         Ok(None)
     }
-}
 
-/// The offsets that a partition has.
-pub(crate) struct Extent {
-    pub number: i32,
-    pub low: i64,
-    /// After its last record.
-    pub high: i64,
-    /// Of the first record that was sent at the time asked about or later; `high` if there is none.
-    pub first_since: i64,
-    pub committed: Option<i64>,
+    /// `None` if the transport has no topics to set up.
+    async fn describe_topic(&self, _topic: &str) -> Result<Option<TopicFacts>> {
+        Ok(None)
+    }
+
+    /// Returns whether the topic was missing, or else why the broker refuses to create it.
+    async fn create_topic(&self, _topic: &Topic) -> Result<Result<bool, String>> {
+        Ok(Ok(false))
+    }
 }
 
 /// What a group joins with.
@@ -135,15 +136,16 @@ pub(crate) struct Membership<'a> {
     /// A revoked partition is kept until it is out of use, or for this long at most.
     pub handover: Duration,
     pub questions: mpsc::Sender<Question>,
+    /// To be set for as long as the member is in its group.
+    pub joined: Arc<AtomicBool>,
     pub health: &'a Health,
 }
 
-/// Tells the inbox where the broker has partitions that have been assigned, and asks where the database has them. It
-/// answers once the database does.
-pub(crate) type Question = (Bookmarks, oneshot::Sender<Bookmarks>);
+/// Asks the inbox where partitions of these topics start. It answers once the database does.
+pub(crate) type Question = (Vec<AssignedTopic>, oneshot::Sender<Bookmarks>);
 
-/// The next offset, by topic and partition. A negative one is the beginning.
-pub(crate) type Bookmarks = HashMap<(String, i32), i64>;
+/// By topic and partition.
+pub(crate) type Bookmarks = HashMap<(String, i32), Position>;
 
 /// Records of one key, in order, each with its ticket.
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
@@ -158,15 +160,15 @@ pub(crate) trait Sink: Send + Sync {
     /// Exactly one report comes for each ticket. Records in flight together may be stored in any order.
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
 
-    /// How much of runs it could take now.
-    fn room_for_runs(&self) -> Load {
+    /// How much of this topic's runs it could take now.
+    fn room_for_runs(&self, _topic: &str) -> Load {
         Load::default()
     }
 
     /// Takes the start of each run, and says how much that is. No record is stored unless all before it are.
     ///
     /// They are reported in order. Or else the first alone is, as failed: that is no verdict on any of them, and
-    /// there is then no room for runs until it has been sent by itself.
+    /// there is then no room for such a run until it has been sent by itself.
     fn send_runs(&self, _runs: &[Run<'_>]) -> Vec<usize> {
         Vec::new()
     }
@@ -182,23 +184,35 @@ pub(crate) trait Sink: Send + Sync {
     }
 }
 
-/// Results of sends, by ticket, gathered so that the relay takes many at a time.
+/// What has become of a record that was sent.
+pub(crate) struct Report {
+    pub ticket: usize,
+    pub result: HandlerResult,
+    /// It has failed for the batch that it was in, and would go in a smaller one now.
+    pub resend: bool,
+}
+
+/// Gathered so that the relay takes many at a time.
 #[derive(Default)]
 pub(crate) struct Reports {
-    arrived: Mutex<Vec<(usize, HandlerResult)>>,
+    arrived: Mutex<Vec<Report>>,
     any: Notify,
 }
 
 impl Reports {
     pub(crate) fn push(&self, ticket: usize, result: HandlerResult) {
+        self.add(Report { ticket, result, resend: false });
+    }
+
+    pub(crate) fn add(&self, report: Report) {
         let mut arrived = self.arrived.lock();
-        arrived.push((ticket, result));
+        arrived.push(report);
         if arrived.len() == 1 {
             self.any.notify_one();
         }
     }
 
-    pub(crate) async fn take(&self) -> Vec<(usize, HandlerResult)> {
+    pub(crate) async fn take(&self) -> Vec<Report> {
         self.any.notified().await;
         std::mem::take(&mut *self.arrived.lock())
     }
@@ -212,8 +226,11 @@ pub(crate) struct Subscription {
 }
 
 pub(crate) struct Delivery {
-    pub record: Record,
+    /// `None` says that no record is still to come below the origin's offset: what lies between has expired, or is of
+    /// a transaction's markers and aborted records.
+    pub record: Option<Record>,
     pub origin: Origin,
+    pub leader_epoch: Option<i32>,
     pub assignment: Arc<Assignment>,
     /// The lowest offset that the partition still has. Given where offsets may have been skipped.
     pub log_start: Option<i64>,

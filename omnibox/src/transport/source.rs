@@ -1,6 +1,14 @@
 //! Consuming records from anything.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt as _, stream::BoxStream};
 use parking_lot::Mutex;
@@ -45,11 +53,11 @@ impl<S: Source> Broker for Subscriber<S> {
         Nature::Source
     }
 
-    fn subscribe(&self, Membership { group, topics, .. }: Membership<'_>) -> Result<Subscription> {
+    fn subscribe(&self, Membership { group, topics, joined, .. }: Membership<'_>) -> Result<Subscription> {
         let ((sender, deliveries), (leaving, left)) = (mpsc::channel(1), oneshot::channel::<()>());
         let (done, finished) = mpsc::unbounded_channel();
         let topics_in_use = Acknowledging::new(move |offset| _ = done.send(offset));
-        let member = Member { source: self.0.clone(), receipts: Mutex::default() };
+        let member = Member { source: self.0.clone(), joined, receipts: Mutex::default() };
         let (group, topics) = (group.to_owned(), topics.to_vec());
         let run = async move {
             let _leaving = leaving;
@@ -65,6 +73,7 @@ impl<S: Source> Broker for Subscriber<S> {
 
 struct Member<S: Source> {
     source: Arc<S>,
+    joined: Arc<AtomicBool>,
     /// By offset.
     receipts: Mutex<HashMap<i64, S::Receipt>>,
 }
@@ -83,6 +92,7 @@ impl<S: Source> Member<S> {
         loop {
             let read = async {
                 let mut batches = self.source.subscribe(group, topics).await?.ready_chunks(BATCH);
+                self.joined.store(true, Relaxed);
                 while let Some(batch) = batches.next().await {
                     let mut deliveries = Vec::new();
                     let whole = batch.into_iter().try_for_each(|received| {
@@ -99,6 +109,7 @@ impl<S: Source> Member<S> {
                 Ok::<_, HandlerError>(())
             };
             if let Err(error) = read.await {
+                self.joined.store(false, Relaxed);
                 tracing::warn!(%error, "the source failed; will subscribe again");
             }
             patience.pause(&never).await;

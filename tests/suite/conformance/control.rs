@@ -149,7 +149,7 @@ async fn following_gives_what_commits_from_then_on_and_registers_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn operators_and_pruning_race_with_live_work() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     // Each tenth step is dead the first time.
     let tried = std::sync::Arc::new(std::sync::Mutex::new(std::collections::HashSet::new()));
     let handlers =

@@ -52,7 +52,7 @@ fn steps(numbers: std::ops::Range<i64>) -> impl Iterator<Item = Step> {
 
 /// Consumers first, then the producer; then a rollback, and the release again.
 async fn consumers_first(change: Change) {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let _relay = world.relay().await;
     let old = world.consume(change.old_binary(&world)).await;
     let new = world.consume(change.new_binary(&world)).await;
@@ -96,7 +96,7 @@ async fn a_version_that_is_published_first_waits_and_what_is_behind_it_migrates_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_type_that_is_published_first_is_kept_for_a_replay() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let _relay = world.relay().await;
     let old = world.consume(world.handlers(|_| Ok(()))).await;
     world.publish(Change::Type.events(0..6)).await;

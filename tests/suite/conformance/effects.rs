@@ -95,7 +95,7 @@ async fn records_without_an_id_are_told_apart_by_their_place() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_crash_inside_a_handler_applies_nothing_and_loses_nothing() {
-    let (world, gate) = (World::mocked().await, Gate::default());
+    let (world, gate) = (World::new().await, Gate::default());
     world.produce((1..=3).map(|n| step("a", n))).await;
     let crashing = world.consume(gate.handlers(|step| step.n == 2)).await;
     eventually!(gate.reached() == 1);

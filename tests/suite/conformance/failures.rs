@@ -94,7 +94,7 @@ async fn panics_hangs_and_wild_errors_spend_attempts_and_stop_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_replica_drains_what_another_left_waiting() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     world.produce((0..30).map(|n| step(n % 3, n))).await;
     let failing = world.consume(world.handlers(|_| Err("out").transient())).await;
     eventually!(world.stored().await.len() == 30);

@@ -14,7 +14,7 @@ fn rounds(keys: i64, rounds: std::ops::Range<i64>) -> Vec<Step> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn order_holds_through_retries_and_a_second_replica() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let flaky = world
         .handlers(|step| if step.n % 7 == 3 && step.attempt() == 1 { Err("flaky".into()) } else { Ok(()) });
     let replica = || Running::start(world.builder().relay().consume(world.settings(), flaky.clone(), ()));
@@ -83,7 +83,7 @@ async fn a_refused_record_is_not_overtaken_by_the_next_of_its_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relay_holds_a_dead_events_key_through_a_restart() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let small = || {
         omnibox::Omnibox::builder(world.pool.clone(), world.broker.kafka().set("message.max.bytes", "2000"))
     };
@@ -159,7 +159,7 @@ async fn a_relay_that_loses_its_lease_sends_nothing_more() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_consumer_that_was_paused_goes_on_after_a_rebalance() {
-    let (world, gate) = (World::on(Broker::mocked(), 16).await, Gate::default());
+    let (world, gate) = (World::on(Broker::new(), 16).await, Gate::default());
     // More than the buffer holds, so that the consumer pauses.
     let padded = |n| step(n, 0).raw().header("padding", vec![b'x'; 100_000]);
     world.broker.produce("steps", (0..450).map(padded)).await;

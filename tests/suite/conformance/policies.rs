@@ -79,7 +79,7 @@ async fn a_handler_has_its_own_retries_and_timeout_and_may_release_its_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn at_most_once_survives_neither_a_failure_nor_a_crash() {
-    let (world, gate) = (World::mocked().await, Gate::default());
+    let (world, gate) = (World::new().await, Gate::default());
     let (calls, mut called) = tokio::sync::mpsc::unbounded_channel();
     let (waiting, once) = (gate.clone(), HandlerPolicy::new().at_most_once().release_key());
     let handlers = Handlers::new().handle(On::<Step>::event("steps").policy(once), move |step, _| {
@@ -106,7 +106,7 @@ async fn at_most_once_survives_neither_a_failure_nor_a_crash() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn landing_first_commits_offsets_that_no_handler_has_reached() {
-    let (world, gate) = (World::mocked().await, Gate::default());
+    let (world, gate) = (World::new().await, Gate::default());
     let steps = || (0..300).map(|n| step(n % 3, n));
     world.produce(steps()).await;
     let service =

@@ -27,7 +27,7 @@ async fn the_log_is_pruned_only_below_every_relay() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mark_stays_until_a_week_before_the_oldest_record() {
     const DAY: i64 = 24 * 60 * 60 * 1000;
-    let (world, now) = (World::on(Broker::mocked(), 2).await, chrono::Utc::now().timestamp_millis());
+    let (world, now) = (World::on(Broker::new(), 2).await, chrono::Utc::now().timestamp_millis());
     let aged = |n, days: i64| Raw { timestamp: Some(now - days * DAY), ..step("a", n).raw() };
     world.broker.produce("steps", [aged(1, 30), aged(2, 20), aged(3, 12), aged(4, 0)]).await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
@@ -36,7 +36,7 @@ async fn a_mark_stays_until_a_week_before_the_oldest_record() {
     assert_eq!(world.count("omnibox.marks").await, 4);
 
     // The same topic, later: what is older than 14 days has expired.
-    let later = Broker::mocked();
+    let later = Broker::new();
     later.create_topic("steps", 2).await;
     later.produce("steps", [aged(5, 14), aged(6, 1)]).await;
     world.admin.prune_marks(&world.group, later.kafka()).await.unwrap();

@@ -75,7 +75,7 @@ impl World {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_projection_is_rebuilt_from_kafka_with_or_without_publishing() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let kafka = world.broker.kafka().into();
     world.rebuild_twice(kafka).await;
 }
@@ -111,10 +111,9 @@ async fn a_rewind_to_a_time_keeps_earlier_marks_and_messages() {
 
 /// The mock cluster cannot search by time.
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs a broker: see scripts/with-tansu"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn kafka_is_rewound_to_a_time() {
-    let world = World::on(crate::support::Broker::new(), 1).await;
-    // Not backdated records: Tansu searches by when it received them.
+    let world = World::on(crate::support::Broker::apache(), 1).await;
     let next_millisecond = async || {
         let now = chrono::Utc::now();
         eventually!(chrono::Utc::now().timestamp_millis() > now.timestamp_millis() + 1);
@@ -152,14 +151,14 @@ async fn a_stored_message_that_cannot_come_again_stays_ahead_of_its_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rewind_that_could_deliver_nothing_or_was_cut_short_is_not_let_through() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let group = Queue::group(&world.group);
     world.produce([step("a", 1)]).await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(service.stats.handled() == 1);
     world.pause(&group).await;
 
-    let another = crate::support::Broker::mocked();
+    let another = crate::support::Broker::new();
     for transport in
         [another.kafka().into(), Transport::from_source(MemoryQueue::default()), Transport::local()]
     {
@@ -177,7 +176,7 @@ async fn a_rewind_that_could_deliver_nothing_or_was_cut_short_is_not_let_through
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_missed_a_rewind_applies_nothing_that_it_had_read() {
-    let (world, gate) = (World::mocked().await, crate::support::Gate::default());
+    let (world, gate) = (World::new().await, crate::support::Gate::default());
     world.produce((1..=3).map(|n| step("a", n))).await;
     let service = world.consume(gate.plain(|| Ok(()))).await;
     eventually!(gate.reached() == 1);

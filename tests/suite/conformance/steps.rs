@@ -129,7 +129,7 @@ async fn a_dead_letter_outlasts_an_outage_of_its_topic_and_a_restart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_event_too_large_to_send_leaves_a_dead_letter_without_its_value() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     let small = world.broker.kafka().set("message.max.bytes", "2000");
     world.broker.create_topic("dead", 1).await;
     world.publish([Draft::json("steps", "big", 1, &"x".repeat(5000)).unwrap()]).await;

@@ -23,7 +23,7 @@ impl World {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn retention_runs_by_itself_and_spares_what_is_undelivered_waiting_or_dead() {
-    let world = World::mocked().await;
+    let world = World::new().await;
     drop(world.builder().relay_with(Relay::new("idle")).build().await.unwrap());
     let handlers = world.handlers(|step| if step.key == "bad" { Err("no").permanent() } else { Ok(()) });
     let start = || {

@@ -114,3 +114,19 @@ async fn a_record_that_is_too_large_is_dead_and_those_around_it_go_through() {
     assert!(world.retry(world.unsent().await[0].number).await);
     world.check_at_rest().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cycle_is_not_complete_unless_its_group_has_been_joined() {
+    let world = World::mocked().await;
+    world.produce(steps(0..10)).await;
+    world.broker.mock().broker_down(1).unwrap();
+    let builder = || world.builder().consume(world.settings(), world.handlers(|_| Ok(())), ());
+    let cycle = async |seconds| {
+        let builder = builder().cycle_patience(std::time::Duration::from_secs(seconds));
+        let cycle = builder.build().await.unwrap().run_once().await.unwrap();
+        (cycle.handled, cycle.complete)
+    };
+    assert_eq!(cycle(1).await, (0, false));
+    world.broker.mock().broker_up(1).unwrap();
+    assert_eq!(cycle(10).await, (10, true));
+}

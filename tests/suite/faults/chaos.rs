@@ -1,4 +1,4 @@
-//! Random faults, one after another, under load. `scripts/chaos` runs it at full size.
+//! Random faults, one after another, under load. `scripts/chaos` runs it at full size, on three nodes of Apache Kafka.
 
 use std::{
     collections::BTreeMap,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     programs::process::Process,
-    support::{Broker, Moment, PATIENCE, Proxy, Tap, TestDatabase},
+    support::{Broker, Moment, PATIENCE, Proxy, Tap, TestDatabase, eventually},
 };
 
 const REPLICAS: usize = 3;
@@ -47,9 +47,13 @@ enum Fault {
     ProducerFatal,
     TopicForbidden,
     PartitionLeaderless,
+    NodeKilled,
+    NodeRestarted,
+    NodeFrozen,
+    TooFewInSync,
 }
 
-/// Each is as likely as it is frequent here.
+/// Each is as likely as it is frequent here and in the broker's list.
 const FAULTS: &[Fault] = {
     use Fault::*;
     &[
@@ -67,12 +71,15 @@ const FAULTS: &[Fault] = {
         DatabaseRestart,
         DatabaseCrash,
         Failover,
-        BrokerDown,
-        BatchesRefused,
-        ProducerFatal,
-        TopicForbidden,
-        PartitionLeaderless,
     ]
+};
+const MOCK_FAULTS: &[Fault] = {
+    use Fault::*;
+    &[BrokerDown, BatchesRefused, ProducerFatal, TopicForbidden, PartitionLeaderless]
+};
+const CLUSTER_FAULTS: &[Fault] = {
+    use Fault::*;
+    &[NodeKilled, NodeKilled, NodeRestarted, NodeFrozen, NodeFrozen, TooFewInSync]
 };
 
 /// A service's process, and its own way to the database.
@@ -96,10 +103,12 @@ impl Run {
     async fn start(seed: u64) -> Self {
         let cluster = Cluster::start().await;
         let address = Proxy::to(&cluster.url).await;
-        let world = World::with(TestDatabase::at(&address.url), Broker::mocked(), PARTITIONS).await;
-        // Later versions name a partition's new leader, and the mock cluster crashes if there is none.
-        world.broker.mock().apiversion(Produce, Some(0), Some(9)).unwrap();
-        world.broker.mock().apiversion(Fetch, Some(0), Some(11)).unwrap();
+        let world = World::with(TestDatabase::at(&address.url), Broker::new(), PARTITIONS).await;
+        if world.broker.is_mock() {
+            // Later versions name a partition's new leader, and the mock cluster crashes if there is none.
+            world.broker.mock().apiversion(Produce, Some(0), Some(9)).unwrap();
+            world.broker.mock().apiversion(Fetch, Some(0), Some(11)).unwrap();
+        }
         let mut replicas = Vec::new();
         for number in 0..REPLICAS {
             let link = Proxy::to(&cluster.url).await;
@@ -130,12 +139,12 @@ impl Run {
         // Longer than a lease about half of the time, and sometimes than a session.
         let [delay, length] = [0..500, 200..5000].map(|range| Duration::from_millis(self.random.u64(range)));
         // What these strike may all be stored and sent one by one, which would take most of the run's time.
-        let later =
-            if matches!(fault, Fault::TopicForbidden | Fault::BrokerDown) { steps - steps / 20 } else { 0 };
+        let stops_all = matches!(fault, Fault::TopicForbidden | Fault::BrokerDown | Fault::TooFewInSync);
+        let later = if stops_all { steps - steps / 20 } else { 0 };
         self.traffic.allow(steps - later);
         sleep(delay).await;
-        let (Replica { service, process, link }, mock) =
-            (&mut self.replicas[victim], self.world.broker.mock());
+        let (Replica { service, process, link }, broker) = (&mut self.replicas[victim], &self.world.broker);
+        let (mock, node) = (|| broker.mock(), victim as i32 + 1);
         match fault {
             Fault::Kill | Fault::Terminate => {
                 assert!(process.is_running(), "a service has ended by itself");
@@ -172,24 +181,28 @@ impl Run {
             }
             Fault::Failover => self.fail_over(length).await,
             Fault::BrokerDown => {
-                mock.broker_down(1).unwrap();
+                mock().broker_down(1).unwrap();
                 sleep(length).await;
-                mock.broker_up(1).unwrap();
+                mock().broker_up(1).unwrap();
             }
-            Fault::BatchesRefused => mock.request_errors(Produce, &REFUSALS),
-            Fault::ProducerFatal => mock.request_errors(Produce, &[FATAL]),
+            Fault::BatchesRefused => mock().request_errors(Produce, &REFUSALS),
+            Fault::ProducerFatal => mock().request_errors(Produce, &[FATAL]),
             Fault::TopicForbidden => {
-                mock.topic_error("steps", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+                mock().topic_error("steps", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
                 // Clients ask for metadata only after an error.
-                mock.request_errors(Produce, &[RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
+                mock().request_errors(Produce, &[RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
                 sleep(length).await;
-                mock.topic_error("steps", RD_KAFKA_RESP_ERR_NO_ERROR).unwrap();
+                mock().topic_error("steps", RD_KAFKA_RESP_ERR_NO_ERROR).unwrap();
             }
             Fault::PartitionLeaderless => {
-                mock.partition_leader("steps", partition, None).unwrap();
+                mock().partition_leader("steps", partition, None).unwrap();
                 sleep(length).await;
-                mock.partition_leader("steps", partition, Some(1)).unwrap();
+                mock().partition_leader("steps", partition, Some(1)).unwrap();
             }
+            Fault::NodeKilled => interrupt(broker, &[node], ["kill", "start"], length).await,
+            Fault::NodeRestarted => interrupt(broker, &[node], ["stop", "start"], length).await,
+            Fault::NodeFrozen => interrupt(broker, &[node], ["freeze", "thaw"], 2 * length).await,
+            Fault::TooFewInSync => interrupt(broker, &[node, node % 3 + 1], ["kill", "start"], length).await,
         }
         self.traffic.allow(later);
     }
@@ -213,6 +226,14 @@ impl Run {
     }
 }
 
+/// Ends with every replica in sync: one fault upon another could lose what the cluster has acknowledged.
+async fn interrupt(broker: &Broker, nodes: &[i32], [strike, mend]: [&str; 2], length: Duration) {
+    nodes.iter().for_each(|node| broker.node(strike, *node));
+    sleep(length).await;
+    nodes.iter().for_each(|node| broker.node(mend, *node));
+    eventually!(broker.in_sync("steps") == 3);
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     env::var(format!("OMNIBOX_CHAOS_{name}")).map_or(default, |value| value.parse().unwrap())
 }
@@ -231,6 +252,7 @@ async fn random_faults_lose_double_and_reorder_nothing() {
     let (mut run, began) = (Run::start(seed).await, Instant::now());
     let (tap, mut inflicted) = (Tap::on(&run.world.broker), BTreeMap::<_, usize>::new());
 
+    let kinds = [FAULTS, if run.world.broker.is_mock() { MOCK_FAULTS } else { CLUSTER_FAULTS }].concat();
     let rounds = faults.max(events.div_ceil(MOST_AT_ONCE));
     for round in 0..rounds {
         let [before, from, to] =
@@ -244,7 +266,7 @@ async fn random_faults_lose_double_and_reorder_nothing() {
             run.traffic.allow(to - from);
             continue;
         }
-        let fault = FAULTS[run.random.usize(..FAULTS.len())];
+        let fault = kinds[run.random.usize(..kinds.len())];
         report(format!("{:5.0} s {from:8} events  {fault:?}", began.elapsed().as_secs_f64()));
         *inflicted.entry(fault).or_default() += 1;
         run.inflict(fault, to - from).await;

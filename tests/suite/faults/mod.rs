@@ -22,12 +22,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use self::{service::Service, traffic::Traffic};
 use crate::support::{PATIENCE, Step, Tap, TestDriver, Verdict, eventually, step};
 
 type World = crate::support::World<sqlx::Postgres>;
 
 /// These numbers, over twenty keys.
-fn steps(numbers: Range<i64>) -> impl Iterator<Item = Step> {
+pub(crate) fn steps(numbers: Range<i64>) -> impl Iterator<Item = Step> {
     numbers.map(|n| step(n % 20, n))
 }
 
@@ -51,7 +52,7 @@ fn unprepared(url: &str) -> String {
 
 impl<DB: TestDriver> crate::support::World<DB> {
     /// Checks once more when nothing is left that could come again.
-    async fn check_at_rest(&self) -> Verdict {
+    pub(crate) async fn check_at_rest(&self) -> Verdict {
         let tap = Tap::on(&self.broker);
         self.verdict(Some(&tap), true).await.sound();
         assert!(self.comes_to_rest(&tap).await, "something is still unsaved, stored or uncommitted");
@@ -74,7 +75,7 @@ impl<DB: TestDriver> crate::support::World<DB> {
     }
 
     /// Waits until handlers have applied this many more steps.
-    async fn progress(&self, steps: i64) {
+    pub(crate) async fn progress(&self, steps: i64) {
         let goal = self.count("effects").await + steps;
         eventually!(self.count("effects").await >= goal);
     }

@@ -15,7 +15,7 @@ use crate::{
 
 const SETTINGS: &str = "OMNIBOX_TEST_SERVICE";
 /// What a handler logs that [`Service::stuck_on`] has stopped.
-pub(super) const STUCK: &str = "a handler is stuck";
+pub(crate) const STUCK: &str = "a handler is stuck";
 
 /// A few steps fail at first, so that there are always some stored, with others behind them.
 fn fail_a_few(step: &Event<Step>) -> HandlerResult {
@@ -33,7 +33,7 @@ fn batch_handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
 }
 
 /// Applies each step in a transaction of its own.
-pub(super) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
+pub(crate) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
     Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, context| {
         Box::pin(async move {
             fail_a_few(&step)?;
@@ -48,11 +48,12 @@ pub(super) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Service {
+pub(crate) struct Service {
     pub database: String,
     pub connections: u32,
     /// `None` for `Transport::local()`.
     pub brokers: Option<String>,
+    pub prefix: String,
     pub kafka: BTreeMap<String, String>,
     pub relay: bool,
     pub group: Option<String>,
@@ -66,11 +67,12 @@ pub(super) struct Service {
 
 impl Service {
     /// A relay and a group, with the default settings.
-    pub(super) fn with_defaults<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
+    pub(crate) fn with_defaults<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
         Self {
             database: world.database.url.clone(),
             connections: 10,
             brokers: Some(world.broker.servers.clone()),
+            prefix: world.broker.prefix.clone(),
             kafka: BTreeMap::new(),
             relay: true,
             group: Some(world.group.clone()),
@@ -83,39 +85,40 @@ impl Service {
     }
 
     /// The same, but quick to give up on others.
-    pub(super) fn of<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
+    pub(crate) fn of<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
         let (lease, handler_timeout) = (Some(Duration::from_secs(2)), Some(Duration::from_secs(4)));
         Self { lease, handler_timeout, ..Self::with_defaults(world) }
-            // Longer than the 3 s for which the mock cluster keeps a first member waiting, and may drop it.
-            .set("session.timeout.ms", "4000")
+            // The mock cluster may drop a first member within the 3 s for which it keeps it waiting. Kafka allows no less
+            // than 6 s.
+            .set("session.timeout.ms", if world.broker.is_mock() { "4000" } else { "6000" })
             .set("heartbeat.interval.ms", "300")
             .set("message.timeout.ms", "2000")
             .set("fetch.wait.max.ms", "50")
             .set("reconnect.backoff.max.ms", "200")
     }
 
-    pub(super) fn set(mut self, property: &str, value: &str) -> Self {
+    pub(crate) fn set(mut self, property: &str, value: &str) -> Self {
         self.kafka.insert(property.into(), value.into());
         self
     }
 
-    pub(super) fn on(&self, database: &str) -> Self {
+    pub(crate) fn on(&self, database: &str) -> Self {
         Self { database: database.into(), ..self.clone() }
     }
 
-    pub(super) fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", "faults::service::a_service_process_runs_until_sigterm", "--nocapture"]);
         command.env(SETTINGS, serde_json::to_string(self).unwrap());
         command
     }
 
-    pub(super) fn start(&self) -> Process {
+    pub(crate) fn start(&self) -> Process {
         Process::start(&mut self.command())
     }
 
     /// Returns once it is past its start, for which it needs the database.
-    pub(super) async fn started(&self) -> Process {
+    pub(crate) async fn started(&self) -> Process {
         let mut process = self.start();
         process.logs("joining the consumer group").await;
         process
@@ -131,7 +134,12 @@ impl Service {
             .with_writer(std::io::stderr)
             .init();
         let transport = self.brokers.map_or_else(Transport::local, |brokers| {
-            self.kafka.iter().fold(Kafka::new(brokers), |kafka, (name, value)| kafka.set(name, value)).into()
+            self.kafka
+                .iter()
+                .fold(Kafka::new(brokers).topic_prefix(&self.prefix), |kafka, (name, value)| {
+                    kafka.set(name, value)
+                })
+                .into()
         });
         let pool = DB::pool(&self.database, PoolOptions::new().max_connections(self.connections));
         let mut builder = Omnibox::builder(pool, transport);

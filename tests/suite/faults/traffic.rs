@@ -17,7 +17,7 @@ const WRITERS: u64 = 4;
 /// A transaction locks one account, and publishes on its keys.
 const ACCOUNTS: i64 = 100;
 
-pub(super) struct Traffic {
+pub(crate) struct Traffic {
     shared: Arc<Shared>,
     writers: JoinSet<()>,
 }
@@ -35,14 +35,14 @@ struct Shared {
 
 impl Traffic {
     /// A hundred or two steps a second, until it is stopped.
-    pub(super) fn steady(url: &str) -> Self {
+    pub(crate) fn steady(url: &str) -> Self {
         let traffic = Self::on_demand(url, 1, 3, Duration::from_millis(40));
         traffic.allow(1 << 20);
         traffic
     }
 
     /// Writes nothing until it is allowed to.
-    pub(super) fn on_demand(url: &str, seed: u64, size: u32, pause: Duration) -> Self {
+    pub(crate) fn on_demand(url: &str, seed: u64, size: u32, pause: Duration) -> Self {
         let pool = Postgres::pool(url, PoolOptions::new());
         // Tests write lower numbers themselves.
         let (allowed, owed, numbers) = (Semaphore::new(0), 0.into(), 1_000_000.into());
@@ -51,17 +51,17 @@ impl Traffic {
         Self { shared, writers }
     }
 
-    pub(super) fn allow(&self, steps: usize) {
+    pub(crate) fn allow(&self, steps: usize) {
         self.shared.owed.fetch_add(steps as i64, SeqCst);
         self.shared.allowed.add_permits(steps);
     }
 
     /// Waits until all that was allowed has committed.
-    pub(super) async fn written(&self) {
+    pub(crate) async fn written(&self) {
         eventually!(self.shared.owed.load(SeqCst) == 0);
     }
 
-    pub(super) async fn stop(self) {
+    pub(crate) async fn stop(self) {
         self.shared.allowed.close();
         tokio::time::timeout(PATIENCE, self.writers.join_all()).await.unwrap();
     }

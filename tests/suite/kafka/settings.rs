@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use omnibox::{
-    Error, Group, Kafka, Omnibox, Retry, Settings,
+    Error, Group, Kafka, Omnibox, Retry, Settings, Topic,
     transport::kafka::{Format, Sasl, Tls},
 };
 
@@ -116,4 +116,30 @@ fn a_second_name_of_the_timeout_stands_for_the_first() {
     for name in ["delivery.timeout.ms", "topic.delivery.timeout.ms", "topic.message.timeout.ms"] {
         assert_eq!(set(name), set("message.timeout.ms"));
     }
+}
+
+#[tokio::test]
+async fn a_property_of_the_classic_protocol_is_refused_beside_the_other() {
+    let world = World::mocked().await;
+    let kafka = world.broker.kafka().set("group.protocol", "consumer").set("session.timeout.ms", "9000");
+    let error = Omnibox::builder(world.pool.clone(), kafka).relay().build().await.unwrap_err().to_string();
+    assert!(error.contains("`session.timeout.ms` cannot be set with `group.protocol=consumer`"), "{error}");
+}
+
+#[tokio::test]
+async fn each_mistake_in_a_declared_topic_is_named() {
+    let world = World::mocked().await;
+    let topics = [
+        Topic::new("a b"),
+        Topic::new("c").partitions(0).replication(u32::MAX),
+        Topic::new("c").retention(Duration::ZERO),
+    ];
+    let built = topics.into_iter().fold(world.builder().relay(), omnibox::Builder::topic).build().await;
+    let Err(Error::Setup(found)) = built else { panic!("accepted") };
+    let expected =
+        ["\"a b\": a topic holds", "1 to 100000 partitions", "its replication", "its retention", "twice"];
+    assert!(
+        found.len() == 5 && found.iter().zip(expected).all(|(found, words)| found.contains(words)),
+        "{found:#?}"
+    );
 }

@@ -1,39 +1,36 @@
 //! `cargo run --example ledger`, fed with records as a foreign producer writes them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    process::Command,
+};
 
 use omnibox::{
     Admin,
     admin::{MessageState, Queue, StoredMessage},
 };
-use rdkafka::{ClientConfig, consumer::BaseConsumer, consumer::Consumer as _};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::Postgres;
 use tokio::sync::{Mutex, MutexGuard};
 use uuid::Uuid;
 
-use super::{
-    group::wait_until_vacant,
-    process::{Ended, Process, program},
-};
-use crate::support::{Broker, PATIENCE, Raw, Seen, TestDatabase, TestDriver as _, eventually};
+use super::process::{Ended, Process, program};
+use crate::support::{Broker, Raw, Seen, TestDatabase, TestDriver as _, eventually};
 
-/// The ledger's topics and group have fixed names, so on a shared broker its tests take turns.
+/// The ledger's group has a fixed name, so on a shared broker its tests take turns.
 static SHARED_BROKER: Mutex<()> = Mutex::const_new(());
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     pub database: TestDatabase<Postgres>,
     pub broker: Broker,
-    /// Goes before each account and id, since a shared broker still holds the records of earlier tests.
-    run: String,
-    turn: Option<MutexGuard<'static, ()>>,
+    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 /// Each account's entries in order, written as `5 USD`.
-type Books = BTreeMap<String, Vec<String>>;
+pub(crate) type Books = BTreeMap<String, Vec<String>>;
 
-fn books(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Books {
+pub(crate) fn books(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Books {
     let mut books = Books::new();
     for (account, money) in entries {
         books.entry(account.to_string()).or_default().push(money.to_string());
@@ -42,28 +39,27 @@ fn books(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> B
 }
 
 impl Ledger {
-    pub(super) async fn on(mut broker: Broker) -> Self {
-        let run = std::mem::take(&mut broker.prefix);
-        let turn = if run.is_empty() { None } else { Some(SHARED_BROKER.lock().await) };
-        let client: BaseConsumer =
-            ClientConfig::new().set("bootstrap.servers", &broker.servers).create().unwrap();
-        let metadata = client.fetch_metadata(None, PATIENCE).unwrap();
+    pub(crate) async fn on(broker: Broker) -> Self {
+        let _turn = if broker.is_mock() { None } else { Some(SHARED_BROKER.lock().await) };
         for topic in ["payments", "ledger"] {
-            if metadata.topics().iter().all(|known| known.name() != topic) {
-                broker.create_topic(topic, 2).await;
-            }
+            broker.create_topic(topic, 2).await;
         }
-        Self { database: TestDatabase::new().await, broker, run, turn }
+        Self { database: TestDatabase::new().await, broker, _turn }
     }
 
-    pub(super) fn command(&self) -> std::process::Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = program("examples/ledger");
-        command.env("DATABASE_URL", &self.database.url).env("KAFKA_BROKERS", &self.broker.servers);
+        self.configure(&mut command);
         command
     }
 
+    pub(crate) fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("DATABASE_URL", &self.database.url).env("KAFKA_BROKERS", &self.broker.servers);
+        command.env("OMNIBOX_KAFKA_TOPIC_PREFIX", &self.broker.prefix)
+    }
+
     /// Starts replicas at the same moment.
-    async fn start<const N: usize>(&self) -> [Process; N] {
+    pub(crate) async fn start<const N: usize>(&self) -> [Process; N] {
         let mut command = self.command();
         let mut replicas = [(); N].map(|()| Process::start(&mut command));
         for replica in &mut replicas {
@@ -72,8 +68,7 @@ impl Ledger {
         replicas
     }
 
-    pub(super) fn payment(&self, account: &str, version: &str, mut fields: Value) -> Raw {
-        let account = format!("{}{account}", self.run);
+    pub(crate) fn payment(&self, account: &str, version: &str, mut fields: Value) -> Raw {
         fields["account"] = json!(account);
         Raw { key: Some(account.into()), ..Raw::default() }
             .value(fields.to_string())
@@ -82,48 +77,42 @@ impl Ledger {
             .header("schema_version", version)
     }
 
-    pub(super) fn euros(&self, account: &str, amount: i64) -> Raw {
+    pub(crate) fn euros(&self, account: &str, amount: i64) -> Raw {
         self.payment(account, "2", json!({ "amount": amount, "currency": "EUR" }))
     }
 
     /// The table's rows, in the shape of the events that announce them.
-    pub(super) async fn entries(&self) -> Vec<Value> {
+    pub(crate) async fn entries(&self) -> Vec<Value> {
         let select =
             sqlx::query_as("SELECT id, account, amount, currency FROM public.ledger_entries ORDER BY id");
         let rows: Vec<(i64, String, i64, String)> = select.fetch_all(&self.database.pool).await.unwrap();
         rows.into_iter()
-            .filter(|(_, account, ..)| account.starts_with(&self.run))
             .map(|(id, account, amount, currency)| {
                 json!({ "entry_id": id, "account": account, "amount": amount, "currency": currency })
             })
             .collect()
     }
 
-    async fn books(&self) -> Books {
+    pub(crate) async fn books(&self) -> Books {
         books(self.entries().await.iter().map(|entry| {
             let [account, currency] = ["account", "currency"].map(|field| entry[field].as_str().unwrap());
-            (&account[self.run.len()..], format!("{} {currency}", entry["amount"]))
+            (account, format!("{} {currency}", entry["amount"]))
         }))
     }
 
     async fn stored(&self) -> Vec<StoredMessage> {
-        let mut stored = self.admin().messages(Queue::group("ledger"), 1000).await.unwrap();
-        stored.retain(|message| message.record().key().unwrap().starts_with(self.run.as_bytes()));
-        stored
+        self.admin().messages(Queue::group("ledger"), 1000).await.unwrap()
     }
 
-    fn admin(&self) -> Admin {
+    pub(crate) fn admin(&self) -> Admin {
         Admin::new(self.database.pool.clone())
     }
 
     /// Each entry, and nothing else, is on topic `ledger` under one id, keyed by its account and in its order.
-    async fn assert_entries_are_announced(&self) {
+    pub(crate) async fn assert_entries_are_announced(&self) {
         let firsts = |seen: &[Seen]| {
             let (mut ids, mut records) = (HashSet::new(), seen.to_vec());
-            records.retain(|(_, record)| {
-                record.key.as_ref().unwrap().starts_with(self.run.as_bytes())
-                    && ids.insert(record.text("event_id").unwrap().to_owned())
-            });
+            records.retain(|(_, record)| ids.insert(record.text("event_id").unwrap().to_owned()));
             records
         };
         let entries = self.entries().await;
@@ -135,7 +124,7 @@ impl Ledger {
         });
         let booked = entries.iter().map(|entry| (entry["account"].as_str().unwrap(), entry));
         assert_eq!(books(announced), books(booked));
-        let published = self.count(&format!("omnibox.log WHERE starts_with(key, '{}')", self.run)).await;
+        let published = self.count("omnibox.log").await;
         assert_eq!(published, entries.len() as i64);
     }
 
@@ -177,10 +166,9 @@ async fn each_payment_is_booked_once_and_a_dead_one_holds_only_its_account() {
     assert!(log.contains("the ledger is closed booked=35 duplicates=1"), "{log}");
 }
 
-/// On the mock, because Tansu 0.6 can leave a group without a leader when its members come and go together.
 #[tokio::test(flavor = "multi_thread")]
 async fn replicas_that_start_at_once_on_an_empty_database_share_the_work() {
-    let ledger = Ledger::on(Broker::mocked()).await;
+    let ledger = Ledger::on(Broker::new()).await;
     let [first, second, third] = ledger.start().await;
     ledger.broker.produce("payments", (0..30).map(|account| ledger.euros(&account.to_string(), 5))).await;
     eventually!(ledger.entries().await.len() >= 30);
@@ -212,9 +200,6 @@ async fn sigkill_in_the_middle_of_a_handler_books_nothing_twice() {
 
     // What was booked comes again, whichever offsets were committed. What was cut short must come by itself.
     ledger.broker.produce("payments", [&records[..100], &records[150..]].concat()).await;
-    if ledger.turn.is_some() {
-        wait_until_vacant(&ledger.broker, "ledger", "payments").await;
-    }
     let [restarted] = ledger.start().await;
     eventually!(ledger.entries().await.len() >= 200);
     assert_eq!(

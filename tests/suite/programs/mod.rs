@@ -1,9 +1,8 @@
 //! The command and the examples, run as the child processes that users run.
 
 mod errors;
-mod group;
 mod http;
-mod ledger;
+pub(crate) mod ledger;
 mod ledger_handlers;
 mod migrate;
 mod operator;

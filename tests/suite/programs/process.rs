@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use crate::support::{eventually, spawn};
 
 /// The command on this database, with arguments that hold no spaces.
-pub(super) fn omnibox(database_url: &str, arguments: &str) -> Command {
+pub(crate) fn omnibox(database_url: &str, arguments: &str) -> Command {
     let mut command = program("omnibox");
     command.env("DATABASE_URL", database_url).args(arguments.split_whitespace());
     command

@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use omnibox::Kafka;
 use rdkafka::{
     ClientConfig, Message as _, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
-    client::DefaultClientContext,
+    admin::TopicReplication,
     consumer::{BaseConsumer, Consumer as _},
     message::{Header, Headers as _, OwnedHeaders},
     mocking::MockCluster,
-    producer::{DefaultProducerContext, FutureProducer, FutureRecord},
+    producer::{DefaultProducerContext, FutureProducer, FutureRecord, Producer as _},
 };
 use uuid::Uuid;
 
 use super::PATIENCE;
+
+const BROKERS: &str = "OMNIBOX_TEST_KAFKA_BROKERS";
 
 pub(crate) struct Broker {
     mock: Option<Mock>,
@@ -49,6 +50,8 @@ pub(crate) struct Raw {
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,
     pub timestamp: Option<i64>,
+    /// Where it is sent, in place of its key's partition.
+    pub partition: Option<i32>,
 }
 
 impl Raw {
@@ -74,14 +77,15 @@ pub(crate) type Seen = (i32, Raw);
 
 impl Broker {
     pub(crate) fn new() -> Self {
-        match std::env::var("OMNIBOX_TEST_KAFKA_BROKERS") {
-            Ok(servers) => Self::at(None, servers, format!("{}.", Uuid::new_v4().simple())),
-            Err(_) => Self::mocked(),
-        }
+        if std::env::var_os(BROKERS).is_some() { Self::apache() } else { Self::mocked() }
     }
 
-    /// For a test that injects faults, needs the topics' bare names, or has a group's members overlap: Tansu 0.6
-    /// keeps a leader that has left, and skips the rest of a batch when a fetch starts inside it.
+    pub(crate) fn apache() -> Self {
+        let servers = std::env::var(BROKERS).expect("run this test with `scripts/check-kafka`");
+        Self::at(None, servers, format!("{}.", Uuid::new_v4().simple()))
+    }
+
+    /// For a test that injects errors, takes the broker down, or needs the topics' bare names.
     pub(crate) fn mocked() -> Self {
         let mock = Mock(MockCluster::new(1).unwrap());
         let servers = mock.bootstrap_servers();
@@ -94,11 +98,11 @@ impl Broker {
             .set("bootstrap.servers", &servers)
             .set("partitioner", "murmur2_random")
             .set("enable.idempotence", "true");
-        if mock.is_none() {
-            // So that no fetch from Tansu starts inside a batch.
-            config.set("batch.num.messages", "1");
-        }
         Self { mock, servers, prefix, producer: config.create().unwrap() }
+    }
+
+    pub(crate) fn is_mock(&self) -> bool {
+        self.mock.is_some()
     }
 
     pub(crate) fn mock(&self) -> &Mock {
@@ -107,33 +111,38 @@ impl Broker {
 
     /// Settings that are the defaults, but for how long things take.
     pub(crate) fn kafka(&self) -> Kafka {
+        let protocol = std::env::var("OMNIBOX_TEST_KAFKA_PROTOCOL").ok().filter(|_| !self.is_mock());
         Kafka::new(&self.servers)
             .topic_prefix(&self.prefix)
-            .set("session.timeout.ms", "6000")
+            .set("group.protocol", protocol.as_deref().unwrap_or("classic"))
             .set("fetch.wait.max.ms", "50")
             .set("message.timeout.ms", "2000")
             .set("reconnect.backoff.max.ms", "200")
     }
 
     pub(crate) async fn create_topic(&self, topic: &str, partitions: i32) {
-        let topic = format!("{}{topic}", self.prefix);
         if let Some(mock) = &self.mock {
-            return mock.create_topic(&topic, partitions, 1).unwrap();
+            return mock.create_topic(&self.on_broker(topic), partitions, 1).unwrap();
         }
-        let admin: AdminClient<DefaultClientContext> = self.config().create().unwrap();
-        let topic = NewTopic::new(&topic, partitions, TopicReplication::Fixed(1));
-        admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        let in_sync = (self.nodes() / 2 + 1).to_string();
+        let replication = TopicReplication::Fixed(self.nodes());
+        self.create_topic_with(topic, partitions, replication, &[("min.insync.replicas", &in_sync)]).await;
+    }
+
+    /// Has the producer learn of a topic's changes.
+    pub(crate) fn refresh(&self, topic: &str) {
+        self.producer.client().fetch_metadata(Some(&self.on_broker(topic)), PATIENCE).unwrap();
     }
 
     pub(crate) async fn produce(&self, topic: &str, records: impl IntoIterator<Item = Raw>) {
-        let topic = format!("{}{topic}", self.prefix);
+        let topic = self.on_broker(topic);
         let send = |raw: Raw| {
             let headers = raw.headers.iter().fold(OwnedHeaders::new(), |headers, (key, value)| {
                 headers.insert(Header { key, value: value.as_ref() })
             });
             let mut record = FutureRecord::to(&topic).headers(headers);
-            (record.key, record.payload, record.timestamp) =
-                (raw.key.as_ref(), raw.value.as_ref(), raw.timestamp);
+            (record.key, record.payload) = (raw.key.as_ref(), raw.value.as_ref());
+            (record.timestamp, record.partition) = (raw.timestamp, raw.partition);
             self.producer.send_result(record).map_err(|(error, _)| error).unwrap()
         };
         for delivery in records.into_iter().map(send).collect::<Vec<_>>() {
@@ -155,6 +164,7 @@ impl Broker {
                 value: message.payload().map(Into::into),
                 headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
                 timestamp: message.timestamp().to_millis(),
+                partition: None,
             };
             seen.push((message.partition(), raw));
         }
@@ -174,7 +184,7 @@ impl Broker {
     }
 
     pub(crate) fn consumer(&self, topic: &str, group: &str) -> (BaseConsumer, TopicPartitionList) {
-        let topic = format!("{}{topic}", self.prefix);
+        let topic = self.on_broker(topic);
         let mut config = self.config();
         config.set("group.id", group).set("enable.auto.commit", "false").set("fetch.wait.max.ms", "20");
         let consumer: BaseConsumer = config.create().unwrap();
@@ -185,7 +195,7 @@ impl Broker {
         (consumer, partitions)
     }
 
-    fn config(&self) -> ClientConfig {
+    pub(super) fn config(&self) -> ClientConfig {
         ClientConfig::from_iter([("bootstrap.servers".into(), self.servers.clone())])
     }
 }

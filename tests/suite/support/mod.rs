@@ -1,5 +1,6 @@
 //! A database, a broker and a service for each test.
 
+mod apache;
 mod broker;
 mod child;
 mod database;

@@ -9,7 +9,10 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::store::{QueueId, StreamId, Tx};
+use crate::{
+    message::{Continuity, Position, Saved, TopicId},
+    store::{QueueId, StreamId, Tx, query::Row},
+};
 
 /// One stretch of reading one partition.
 #[derive(Clone, Copy)]
@@ -24,7 +27,7 @@ pub(crate) struct Reader {
 pub(crate) struct Handover {
     /// It never said that it was done: it may have died of a record.
     pub unclean: bool,
-    pub next_offset: Option<i64>,
+    pub position: Option<Position>,
 }
 
 /// Offsets that the broker dropped before a group had read them.
@@ -41,82 +44,145 @@ pub struct LostRange {
     pub found_at: DateTime<Utc>,
 }
 
+/// From an offset and, after it, a leader epoch.
+fn read_position(row: &Row, column: usize) -> sqlx::Result<Option<Position>> {
+    let leader_epoch = row.get(column + 1)?;
+    Ok(row.get::<Option<i64>>(column)?.map(|offset| Position { offset, leader_epoch }))
+}
+
 impl Tx<'_> {
-    pub(crate) async fn take_over(&mut self, reader: Reader, first: i64) -> sqlx::Result<Handover> {
+    /// A reader of a topic that the group has since left for another of its name gets nothing, and saves nothing.
+    pub(crate) async fn take_over(
+        &mut self,
+        reader: Reader,
+        topic_id: Option<Uuid>,
+        first: i64,
+    ) -> sqlx::Result<Handover> {
         let left = self
             .query(
-                "SELECT reader IS NOT NULL, nullif(next_offset, -1) FROM omnibox.partitions
+                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch FROM omnibox.partitions
                  WHERE stream = $1 AND number = $2 {for update}",
             )
             .bind(reader.stream.0)
             .bind(reader.partition)
-            .optional(|row| Ok(Handover { unclean: row.get(0)?, next_offset: row.get(1)? }))
+            .optional(|row| Ok(Handover { unclean: row.get(0)?, position: read_position(row, 1)? }))
             .await?;
-        self.query(
-            "INSERT INTO omnibox.partitions AS saved (stream, number, reader, next_offset) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(nullif(saved.next_offset, -1), $4)",
-        )
-        .bind(reader.stream.0)
-        .bind(reader.partition)
-        .bind(reader.id)
-        .bind(first)
-        .run()
-        .await?;
-        Ok(left.unwrap_or_default())
+        let taken = self
+            .query(
+                "INSERT INTO omnibox.partitions AS saved (stream, number, reader, next_offset)
+                 SELECT $1, $2, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM omnibox.streams WHERE id = $1 AND topic_id <> $5)
+                 ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(nullif(saved.next_offset, -1), $4)
+                 RETURNING 1",
+            )
+            .bind(reader.stream.0)
+            .bind(reader.partition)
+            .bind(reader.id)
+            .bind(first)
+            .bind(topic_id)
+            .count()
+            .await?;
+        Ok(left.filter(|_| taken > 0).unwrap_or_default())
     }
 
-    /// Notes where partitions begin for the group, before it has done anything there that a failover could undo.
-    pub(crate) async fn add_partitions(
+    /// Has the group's members decide in turn which topics their positions belong to.
+    pub(crate) async fn lock_streams(&mut self, group: QueueId) -> sqlx::Result<()> {
+        let query = self.query("SELECT 1 FROM omnibox.streams WHERE queue = $1 ORDER BY id {for update}");
+        query.bind(group.0).run().await
+    }
+
+    /// Notes which topic has this name now. If it is another than was saved, the group's positions are forgotten.
+    pub(crate) async fn follow_topic(
         &mut self,
         group: QueueId,
-        all: &HashMap<(String, i32), i64>,
+        name: &str,
+        saved: &Saved,
+        found: &TopicId,
     ) -> sqlx::Result<()> {
+        let same = saved.continuity(found) == Continuity::Same;
+        if !same {
+            let forget = self.query(
+                "DELETE FROM omnibox.partitions
+                 WHERE stream = (SELECT id FROM omnibox.streams WHERE queue = $1 AND topic = $2)",
+            );
+            forget.bind(group.0).bind(name).run().await?;
+        }
+        if saved.id == *found {
+            return Ok(());
+        }
         self.query(
-            "INSERT INTO omnibox.partitions (stream, number, next_offset)
-             SELECT id, number, next FROM {rows topic=$2 number=$3 next=$4} JOIN omnibox.streams USING (topic)
-             WHERE queue = $1 ORDER BY id, number ON CONFLICT DO NOTHING",
+            "UPDATE omnibox.streams
+             SET cluster_id = coalesce($3, cluster_id), topic_id = coalesce($4, CASE WHEN $5 THEN topic_id END)
+             WHERE queue = $1 AND topic = $2",
         )
         .bind(group.0)
-        .column(all.keys().map(|(topic, _)| topic.as_str()))
-        .column(all.keys().map(|(_, number)| *number))
-        .column(all.values().copied())
+        .bind(name)
+        .bind(found.cluster.as_deref())
+        .bind(found.topic)
+        .bind(same)
         .run()
         .await
     }
 
-    /// Where the group goes on, for each topic and partition that it has read.
-    pub(crate) async fn next_offsets(&mut self, group: QueueId) -> sqlx::Result<HashMap<(String, i32), i64>> {
-        let query = self.query(
-            "SELECT topic, number, next_offset FROM omnibox.partitions JOIN omnibox.streams ON id = stream
-             WHERE queue = $1 AND next_offset IS NOT NULL",
-        );
-        Ok(query
-            .bind(group.0)
-            .all(|row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))
-            .await?
-            .into_iter()
-            .collect())
+    /// Saves where partitions begin for the group, unless they have a position.
+    pub(crate) async fn add_partitions(
+        &mut self,
+        group: QueueId,
+        topic: &str,
+        all: &[(i32, Position)],
+    ) -> sqlx::Result<()> {
+        self.query(
+            "INSERT INTO omnibox.partitions (stream, number, next_offset)
+             SELECT id, number, next FROM {rows number=$3 next=$4}, omnibox.streams
+             WHERE queue = $1 AND topic = $2 ORDER BY number ON CONFLICT DO NOTHING",
+        )
+        .bind(group.0)
+        .bind(topic)
+        .column(all.iter().map(|(number, _)| *number))
+        .column(all.iter().map(|(_, position)| position.offset))
+        .run()
+        .await
     }
 
-    /// Saves each reader's next offset, and whether it has left in good order. Says of each whether it was saved.
+    /// By topic.
+    pub(crate) async fn saved_positions(&mut self, group: QueueId) -> sqlx::Result<HashMap<String, Saved>> {
+        let mut all = HashMap::<String, Saved>::new();
+        self.query(
+            "SELECT topic, cluster_id, topic_id, number, next_offset, leader_epoch
+             FROM omnibox.streams LEFT JOIN omnibox.partitions ON id = stream WHERE queue = $1",
+        )
+        .bind(group.0)
+        .each(|row| {
+            let saved = all.entry(row.get(0)?).or_default();
+            saved.id = TopicId { cluster: row.get(1)?, topic: row.get(2)? };
+            saved.positions.extend(row.get::<Option<i32>>(3)?.zip(read_position(&row, 4)?));
+            Ok(true)
+        })
+        .await?;
+        Ok(all)
+    }
+
+    /// Saves each reader's position, and whether it has left in good order. Says of each whether it was saved.
     pub(crate) async fn save_offsets(
         &mut self,
         group: QueueId,
-        all: &[(Reader, Option<i64>, bool)],
+        all: &[(Reader, Option<Position>, bool)],
     ) -> sqlx::Result<Vec<bool>> {
+        let positions = || all.iter().map(|&(_, position, _)| position);
         self.query(
             "UPDATE omnibox.partitions AS saved
              SET next_offset = coalesce(given.next, next_offset),
+                 leader_epoch = CASE WHEN given.next IS NULL THEN leader_epoch ELSE given.epoch END,
                  reader = CASE WHEN NOT given.gone THEN given.reader END
-             FROM {rows of_stream=$1 of_number=$2 reader=$3 next=$4 gone=$5}
+             FROM {rows of_stream=$1 of_number=$2 reader=$3 next=$4 epoch=$5 gone=$6}
              WHERE (saved.stream, saved.number, saved.reader) = (of_stream, of_number, given.reader)
-                AND {current $6 $7}
+                AND {current $7 $8}
              RETURNING stream, number",
         )
         .column(all.iter().map(|(reader, ..)| reader.stream.0))
         .column(all.iter().map(|(reader, ..)| reader.partition))
         .column(all.iter().map(|(reader, ..)| reader.id))
-        .column(all.iter().map(|&(_, next, _)| next))
+        .column(positions().map(|position| Some(position?.offset)))
+        .column(positions().map(|position| position?.leader_epoch))
         .column(all.iter().map(|&(.., gone)| gone))
         .bind(group.0)
         .bind(group.1)
@@ -144,16 +210,16 @@ impl Tx<'_> {
         .await
     }
 
+    /// Moves the reader past them too, so that no other finds them again.
     pub(crate) async fn record_loss(&mut self, reader: Reader, offsets: Range<i64>) -> sqlx::Result<()> {
-        self.query(
-            "INSERT INTO omnibox.losses (stream, number, low, high, found_at) VALUES ($1, $2, $3, $4, {now})
+        for statement in [
+            "INSERT INTO omnibox.losses (stream, number, low, high, found_at) VALUES ($1, $2, $3, $4 - 1, {now})
              ON CONFLICT DO NOTHING",
-        )
-        .bind(reader.stream.0)
-        .bind(reader.partition)
-        .bind(offsets.start)
-        .bind(offsets.end - 1)
-        .run()
-        .await
+            "UPDATE omnibox.partitions SET next_offset = $4 WHERE stream = $1 AND number = $2 AND next_offset = $3",
+        ] {
+            let query = self.query(statement).bind(reader.stream.0).bind(reader.partition);
+            query.bind(offsets.start).bind(offsets.end).run().await?;
+        }
+        Ok(())
     }
 }

@@ -8,18 +8,17 @@ use super::{
     Kafka,
     inspector::{DEADLINE, Inspector},
 };
-use crate::transport::Extent;
+use crate::transport::{Extent, TopicOffsets};
 
-/// None for a topic that is missing or forbidden.
-pub(super) fn partitions(
+pub(super) fn of_topic(
     settings: &Kafka,
     group: &str,
     topic: &str,
     since: Option<i64>,
-) -> KafkaResult<Vec<Extent>> {
+) -> KafkaResult<TopicOffsets> {
     let inspector = Inspector::new(settings, group, topic)?;
     if inspector.partitions.is_empty() {
-        return Ok(Vec::new());
+        return Ok(TopicOffsets::default());
     }
     // The two ends are asked for as times that stand for them.
     let at = |time| offsets(inspector.consumer.offsets_for_times(inspector.all_at(time)?, DEADLINE)?);
@@ -37,7 +36,7 @@ pub(super) fn partitions(
             committed: committed.get(&number).copied(),
         }
     };
-    Ok(inspector.partitions.iter().map(extent).collect())
+    Ok(TopicOffsets { partitions: inspector.partitions.iter().map(extent).collect(), id: inspector.id })
 }
 
 /// Of the partitions that have one.

@@ -1,17 +1,20 @@
-//! A client for questions about one topic. It joins no group and commits nothing.
+//! A client for questions about one topic. It goes by a group's name, which ACLs must allow, but joins no group and
+//! commits nothing.
 
 use std::time::Duration;
 
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer as _, ConsumerContext},
     error::{KafkaError, KafkaResult},
 };
 
 use super::{
-    Kafka,
+    Kafka, logs, native,
     security::{Tokens, oauth_from},
 };
+use crate::message::TopicId;
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -21,6 +24,10 @@ pub(super) struct Quiet(Tokens);
 
 impl ClientContext for Quiet {
     oauth_from!(0);
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        logs::forward(level, facility, line);
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(%error, reason, "while asking about a topic");
@@ -33,6 +40,7 @@ pub(super) struct Inspector {
     pub consumer: BaseConsumer<Quiet>,
     /// Its name on the broker.
     pub topic: String,
+    pub id: TopicId,
     /// None if it is missing or forbidden.
     pub partitions: Vec<i32>,
 }
@@ -48,14 +56,8 @@ impl Inspector {
             // The call for a first token is queued by now, and only a poll answers it.
             consumer.poll(TOKEN_POLL).transpose()?;
         }
-        let metadata = consumer.fetch_metadata(Some(&topic), DEADLINE)?;
-        let partitions = metadata
-            .topics()
-            .iter()
-            .filter(|topic| topic.error().is_none())
-            .flat_map(|topic| topic.partitions());
-        let partitions = partitions.map(|partition| partition.id()).collect();
-        Ok(Self { consumer, topic, partitions })
+        let (id, partitions) = native::describe_topic(consumer.client(), &topic, DEADLINE)?;
+        Ok(Self { consumer, topic, id, partitions: (0..partitions).collect() })
     }
 
     pub(super) fn all_at(&self, offset: Offset) -> KafkaResult<TopicPartitionList> {

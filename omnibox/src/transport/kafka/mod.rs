@@ -1,8 +1,11 @@
 //! Kafka, through rdkafka.
 
+mod assigned;
+mod batches;
 mod consumer;
 mod extent;
 mod inspector;
+mod logs;
 mod native;
 mod producer;
 mod pump;
@@ -10,6 +13,7 @@ mod retention;
 mod runs;
 mod security;
 mod settings;
+mod setup;
 
 use std::sync::Arc;
 
@@ -17,10 +21,10 @@ use rdkafka::error::{KafkaError, KafkaResult};
 pub use security::{OAuthToken, Sasl, Tls};
 pub use settings::Kafka;
 
-use self::producer::{Alone, Pipelined};
-use super::{Broker, Extent, Membership, Reports, Sink, Subscription, Transport};
+use self::{batches::Batches, producer::Alone, setup::Setup};
+use super::{Broker, Membership, Reports, Sink, Subscription, TopicFacts, TopicOffsets, Transport};
 pub use crate::message::Format;
-use crate::{Error, HandlerResult, Result, message::Record};
+use crate::{Error, HandlerResult, Result, Topic, message::Record};
 
 struct Connected {
     settings: Arc<Kafka>,
@@ -55,7 +59,7 @@ impl Broker for Connected {
     }
 
     fn sink(&self, reports: Arc<Reports>) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(Pipelined::new(self.settings.clone(), reports).map_err(client_error)?))
+        Ok(Box::new(Batches::new(self.settings.clone(), reports).map_err(client_error)?))
     }
 
     async fn send_alone(&self, record: &Record) -> HandlerResult {
@@ -66,14 +70,24 @@ impl Broker for Connected {
         consumer::subscribe(&self.settings, membership)
     }
 
-    async fn oldest_record(&self, topic: &str) -> Result<Option<i64>> {
-        let topic = topic.to_owned();
-        self.ask(move |settings| retention::oldest_record(settings, &topic)).await
+    async fn oldest_record(&self, group: &str, topic: &str) -> Result<Option<i64>> {
+        let (group, topic) = (group.to_owned(), topic.to_owned());
+        self.ask(move |settings| retention::oldest_record(settings, &group, &topic)).await
     }
 
-    async fn partitions(&self, group: &str, topic: &str, since: Option<i64>) -> Result<Option<Vec<Extent>>> {
+    async fn offsets(&self, group: &str, topic: &str, since: Option<i64>) -> Result<Option<TopicOffsets>> {
         let (group, topic) = (group.to_owned(), topic.to_owned());
-        self.ask(move |settings| extent::partitions(settings, &group, &topic, since)).await.map(Some)
+        self.ask(move |settings| extent::of_topic(settings, &group, &topic, since)).await.map(Some)
+    }
+
+    async fn describe_topic(&self, topic: &str) -> Result<Option<TopicFacts>> {
+        let topic = topic.to_owned();
+        self.ask(move |settings| Setup::new(settings, &topic)?.describe()).await.map(Some)
+    }
+
+    async fn create_topic(&self, topic: &Topic) -> Result<Result<bool, String>> {
+        let topic = topic.clone();
+        self.ask(move |settings| Setup::new(settings, topic.name())?.create(&topic)).await
     }
 }
 

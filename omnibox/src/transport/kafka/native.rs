@@ -4,13 +4,18 @@
 use std::{
     ffi::{CStr, CString},
     ptr, slice,
+    time::Duration,
 };
 
 use rdkafka::{
-    ClientContext, TopicPartitionList, bindings as native, client::Client, message::BorrowedMessage,
+    ClientContext, Offset, TopicPartitionList, bindings as native,
+    client::{Client, OAuthToken},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    message::BorrowedMessage,
 };
+use uuid::Uuid;
 
-use crate::message::Headers;
+use crate::message::{Headers, TopicId};
 
 const OK: native::rd_kafka_resp_err_t = native::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -70,4 +75,108 @@ pub(super) fn while_paused<T>(
         native::rd_kafka_flush(client.native_ptr(), 0);
     }
     queued
+}
+
+pub(super) fn leader_epoch(message: &BorrowedMessage<'_>) -> Option<i32> {
+    // SAFETY: the message is alive, and is only read.
+    Some(unsafe { native::rd_kafka_message_leader_epoch(message.ptr()) }).filter(|epoch| *epoch >= 0)
+}
+
+/// A list of one partition at this offset and leader epoch.
+pub(super) fn position(
+    topic: &str,
+    partition: i32,
+    offset: i64,
+    epoch: i32,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, partition, Offset::Offset(offset))?;
+    // SAFETY: the list is ours alone, and has the element that was just added.
+    unsafe { native::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems, epoch) };
+    Ok(list)
+}
+
+/// Whether a group's consumer has handed over all that it has fetched. A poll also gives nothing after other events.
+pub(super) fn is_drained(client: &Client<impl ClientContext>) -> bool {
+    // SAFETY: the client outlives the reference to its queue, which is checked, and released once.
+    unsafe {
+        let queue = native::rd_kafka_queue_get_consumer(client.native_ptr());
+        !queue.is_null() && {
+            let length = native::rd_kafka_queue_length(queue);
+            native::rd_kafka_queue_destroy(queue);
+            length == 0
+        }
+    }
+}
+
+/// A topic's ids and its count of partitions, which is 0 if it is missing or forbidden.
+pub(super) fn describe_topic(
+    client: &Client<impl ClientContext>,
+    name: &str,
+    deadline: Duration,
+) -> KafkaResult<(TopicId, i32)> {
+    let (name, handle, millis) = (CString::new(name)?, client.native_ptr(), deadline.as_millis() as i32);
+    let (mut id, mut partitions, mut error) = (TopicId::default(), 0, Code::OperationTimedOut);
+    // SAFETY: the client and the name outlive the block. The request copies the names and the options. Each pointer
+    // that may be null is checked, all that is read belongs to the event, and what is made is destroyed once.
+    unsafe {
+        let queue = native::rd_kafka_queue_new(handle);
+        let options =
+            native::rd_kafka_AdminOptions_new(handle, native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        native::rd_kafka_AdminOptions_set_request_timeout(options, millis, [0].as_mut_ptr(), 1);
+        let names = native::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
+        native::rd_kafka_DescribeTopics(handle, names, options, queue);
+        native::rd_kafka_TopicCollection_destroy(names);
+        native::rd_kafka_AdminOptions_destroy(options);
+
+        let event = native::rd_kafka_queue_poll(queue, 2 * millis);
+        if !event.is_null() {
+            error = native::rd_kafka_event_error(event).into();
+            let (result, mut count) = (native::rd_kafka_event_DescribeTopics_result(event), 0);
+            if error == Code::NoError && !result.is_null() {
+                let topics = native::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
+                if count > 0 && native::rd_kafka_TopicDescription_error(*topics).is_null() {
+                    native::rd_kafka_TopicDescription_partitions(*topics, &raw mut partitions);
+                    let uuid = native::rd_kafka_TopicDescription_topic_id(*topics);
+                    let high = native::rd_kafka_Uuid_most_significant_bits(uuid).cast_unsigned();
+                    let low = native::rd_kafka_Uuid_least_significant_bits(uuid).cast_unsigned();
+                    id.topic = Some(Uuid::from_u64_pair(high, low)).filter(|id| !id.is_nil());
+                }
+            }
+            native::rd_kafka_event_destroy(event);
+        }
+        native::rd_kafka_queue_destroy(queue);
+
+        // rdkafka's own call never frees the text. The answer above has brought it, so this does not wait.
+        let cluster = native::rd_kafka_clusterid(handle, 0);
+        if !cluster.is_null() {
+            id.cluster = Some(CStr::from_ptr(cluster).to_string_lossy().into());
+            native::rd_kafka_mem_free(handle, cluster.cast());
+        }
+    }
+    if error == Code::NoError { Ok((id, partitions as i32)) } else { Err(KafkaError::MetadataFetch(error)) }
+}
+
+pub(super) fn set_token(client: &Client<impl ClientContext>, token: OAuthToken) -> KafkaResult<()> {
+    // Not `?`: that error would quote the token.
+    let text = |text| CString::new(text).or(Err(KafkaError::ClientCreation("a token holds a NUL".into())));
+    let (value, principal) = (text(token.token)?, text(token.principal_name)?);
+    // SAFETY: the client and both texts outlive the call, which copies them, and writes one byte of its error.
+    let result = unsafe {
+        native::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            ptr::null_mut(),
+            0,
+            [0].as_mut_ptr(),
+            1,
+        )
+    };
+    if result == OK {
+        Ok(())
+    } else {
+        Err(KafkaError::ClientCreation("the token is malformed or has expired".into()))
+    }
 }

@@ -5,6 +5,7 @@ use std::{sync::Arc, thread, time::Duration};
 use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, ClientContext, Message as _,
+    config::RDKafkaLogLevel,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::{DeliveryResult, Header, OwnedHeaders},
     producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext, PurgeConfig},
@@ -14,26 +15,41 @@ use tokio::sync::oneshot;
 
 use super::{
     Kafka,
-    runs::Runs,
+    batches::BatchSize,
+    logs,
     security::{Tokens, oauth_from},
 };
-use crate::{
-    HandlerError, HandlerResult,
-    message::Record,
-    schema::names,
-    transport::{Load, Reports, Run, Sink},
-};
-
-const PROBE_DEADLINE: Duration = Duration::from_secs(3);
+use crate::{HandlerError, HandlerResult, message::Record, schema::names};
 
 pub(super) type Client = BaseProducer<Reporter>;
 
-/// Takes each send's ticket, and the partition that has stored it.
+/// Why a record was not stored.
+pub(super) struct Unsent {
+    pub error: HandlerError,
+    /// Its batch was too large, and its topic gets smaller ones now.
+    pub shrunk: bool,
+}
+
+impl From<HandlerError> for Unsent {
+    fn from(error: HandlerError) -> Self {
+        Self { error, shrunk: false }
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct Reporter(Arc<dyn Fn(usize, HandlerResult<i32>) + Send + Sync>, Tokens);
+pub(super) struct Reporter {
+    /// Takes each send's ticket, and the partition that has stored it.
+    report: Arc<dyn Fn(usize, Result<i32, Unsent>) + Send + Sync>,
+    batch_size: Option<BatchSize>,
+    tokens: Tokens,
+}
 
 impl ClientContext for Reporter {
-    oauth_from!(1);
+    oauth_from!(tokens);
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        logs::forward(level, facility, line);
+    }
 }
 
 impl ProducerContext for Reporter {
@@ -44,12 +60,23 @@ impl ProducerContext for Reporter {
             // librdkafka infers this success from a later batch's. A broker that had no state for the producer
             // takes that batch whatever became of this one.
             Ok(message) if message.offset() < 0 => {
-                Err(HandlerError::transient("the broker did not confirm that it has stored the record"))
+                Err(HandlerError::transient("the broker did not confirm that it has stored the record")
+                    .into())
             }
             Ok(message) => Ok(message.partition()),
-            Err((error, _)) => Err(blame(error.clone())),
+            Err((error, message)) => {
+                let too_large = matches!(
+                    error.rdkafka_error_code(),
+                    Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+                );
+                let shrink = |size: &BatchSize| {
+                    size.shrink(message.topic(), message.key_len() + message.payload_len())
+                };
+                let shrunk = too_large && self.batch_size.as_ref().is_some_and(shrink);
+                Err(Unsent { error: blame(error.clone()), shrunk })
+            }
         };
-        self.0(ticket, result);
+        (self.report)(ticket, result);
     }
 }
 
@@ -80,9 +107,10 @@ impl Producer {
     pub(super) fn new(
         settings: Arc<Kafka>,
         config: ClientConfig,
-        report: impl Fn(usize, HandlerResult<i32>) + Send + Sync + 'static,
+        batch_size: Option<BatchSize>,
+        report: impl Fn(usize, Result<i32, Unsent>) + Send + Sync + 'static,
     ) -> Self {
-        let reporter = Reporter(Arc::new(report), settings.tokens.clone());
+        let reporter = Reporter { report: Arc::new(report), batch_size, tokens: settings.tokens.clone() };
         Self { settings, config, reporter, client: Mutex::default() }
     }
 
@@ -109,13 +137,13 @@ impl Producer {
         Ok(slot.insert(client).clone())
     }
 
-    fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
+    pub(super) fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
         let client = self.client();
         for (ticket, record) in records {
             let sent = client.as_ref().map_err(|error| blame(error.clone()));
             let written = self.settings.format.write(record);
             if let Err(error) = sent.and_then(|client| self.enqueue(client, ticket, &written)) {
-                self.reporter.0(ticket, Err(error));
+                (self.reporter.report)(ticket, Err(error.into()));
             }
         }
     }
@@ -149,46 +177,6 @@ impl Drop for Producer {
     }
 }
 
-/// Sends in batches.
-pub(super) struct Pipelined(Producer, Arc<Runs>);
-
-impl Pipelined {
-    pub(super) fn new(settings: Arc<Kafka>, reports: Arc<Reports>) -> KafkaResult<Self> {
-        let (runs, config) = (Runs::new(settings.clone(), reports.clone())?, settings.producer());
-        let producer =
-            Producer::new(settings, config, move |ticket, result| reports.push(ticket, result.map(drop)));
-        producer.client().map(|_| Self(producer, runs))
-    }
-}
-
-#[async_trait::async_trait]
-impl Sink for Pipelined {
-    fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
-        self.0.send(records);
-    }
-
-    fn room_for_runs(&self) -> Load {
-        self.1.room()
-    }
-
-    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        self.1.send(runs)
-    }
-
-    async fn is_reachable(&self, topic: &str) -> bool {
-        let Ok(client) = self.0.client() else { return false };
-        let topic = self.0.settings.on_broker(topic).into_owned();
-        // A name that no broker would take is no sign of an outage.
-        if names::check_topic(&topic).is_err() {
-            return true;
-        }
-        let (answer, answered) = oneshot::channel();
-        let ask = move || answer.send(client.client().fetch_metadata(Some(&topic), PROBE_DEADLINE).is_ok());
-        // Not tokio's own threads, which a runtime waits for as it ends.
-        thread::Builder::new().name("omnibox-probe".into()).spawn(ask).is_ok() && answered.await == Ok(true)
-    }
-}
-
 /// Sends each record in a batch of its own. The broker's size limit is per batch.
 pub(super) struct Alone {
     producer: Producer,
@@ -199,14 +187,14 @@ impl Alone {
     pub(super) fn new(settings: Arc<Kafka>) -> Self {
         let waiting = Arc::<Mutex<Slab<oneshot::Sender<_>>>>::default();
         let reported = waiting.clone();
-        let report = move |ticket, result: HandlerResult<i32>| {
+        let report = move |ticket, result: Result<i32, Unsent>| {
             if let Some(sender) = reported.lock().try_remove(ticket) {
-                let _ = sender.send(result.map(drop));
+                let _ = sender.send(result.map(drop).map_err(|unsent| unsent.error));
             }
         };
         let mut config = settings.producer();
         config.set("batch.num.messages", "1").set("linger.ms", "0");
-        Self { producer: Producer::new(settings, config, report), waiting }
+        Self { producer: Producer::new(settings, config, None, report), waiting }
     }
 
     pub(super) async fn send(&self, record: &Record) -> HandlerResult {

@@ -17,10 +17,9 @@ const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The earliest timestamp among each partition's first record; now, if the topic is empty. `None` if the topic
 /// is missing, or has no timestamps.
-pub(super) fn oldest_record(settings: &Kafka, topic: &str) -> KafkaResult<Option<i64>> {
-    // librdkafka wants a group's name.
-    let inspector = Inspector::new(settings, "omnibox-retention", topic)?;
-    let Inspector { consumer, topic, partitions } = &inspector;
+pub(super) fn oldest_record(settings: &Kafka, group: &str, topic: &str) -> KafkaResult<Option<i64>> {
+    let inspector = Inspector::new(settings, group, topic)?;
+    let Inspector { consumer, topic, partitions, .. } = &inspector;
     let mut untold: HashSet<i32> = partitions.iter().copied().collect();
     if untold.is_empty() {
         return Ok(None);

@@ -10,24 +10,31 @@
 //! A key's first record goes alone, and tells its partition. The broker then has state for this producer there, and
 //! would refuse a batch after a missing one.
 //!
-//! Nothing waits for this producer: what it has no room for, or fails to send, goes one record at a time.
+//! Nothing waits for this producer: what it has no room for, or fails to send, goes one record at a time. It has a
+//! thread of its own, because pausing a partition blocks.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use rdkafka::{TopicPartitionList, error::KafkaResult, producer::Producer as _};
+use rdkafka::{ClientConfig, TopicPartitionList, producer::Producer as _};
 
 use super::{
-    Kafka, native,
-    producer::{Client, Producer},
+    Kafka,
+    batches::BatchSize,
+    native,
+    producer::{Producer, Unsent},
 };
 use crate::{
     HandlerError,
-    message::Lane,
+    message::{Lane, Record},
     transport::{Load, Reports, Run},
 };
 
@@ -36,7 +43,9 @@ const WARM_UP: Duration = Duration::from_millis(600);
 /// How long an acknowledgement vouches for a key's partition, and how long one is waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
 const REST: Duration = Duration::from_secs(10);
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// librdkafka's default.
+const BATCH_RECORDS: usize = 10_000;
 /// More than a request and its batch, and than a record, take on the wire beside their contents.
 const BATCH_OVERHEAD: usize = 1024;
 const RECORD_OVERHEAD: Load = Load { records: 0, bytes: 64 };
@@ -63,6 +72,8 @@ enum Phase {
 
 struct Book {
     phase: Phase,
+    /// How long the producer stays closed next time.
+    rest: Duration,
     /// By a number that is never used again, so that a late report finds nothing.
     flights: BTreeMap<usize, Flight>,
     begun: usize,
@@ -82,7 +93,7 @@ impl Book {
     }
 
     /// Takes the result of one of a flight's records.
-    fn note(&mut self, number: usize, result: Result<i32, HandlerError>) {
+    fn note(&mut self, number: usize, result: Result<i32, Unsent>) {
         let Some(flight) = self.flights.get_mut(&number) else { return };
         flight.unacknowledged -= 1;
         if result.is_ok() && flight.unacknowledged > 0 {
@@ -93,15 +104,19 @@ impl Book {
         }
     }
 
-    fn end(&mut self, Flight { lane, tickets, load, .. }: Flight, result: Result<i32, HandlerError>) {
+    fn end(&mut self, Flight { lane, tickets, load, .. }: Flight, result: Result<i32, Unsent>) {
         self.room = self.room + load;
         match result {
             Ok(partition) => {
                 self.partitions.insert(lane, (partition, Instant::now()));
                 tickets.into_iter().for_each(|ticket| self.reports.push(ticket, Ok(())));
             }
-            Err(error) => {
+            Err(Unsent { error, shrunk }) => {
                 self.phase = Phase::Closing;
+                if shrunk {
+                    // That topic has left for another producer, so the others have nothing to wait out.
+                    self.rest = Duration::ZERO;
+                }
                 self.reports.push(tickets[0], Err(error));
             }
         }
@@ -112,104 +127,170 @@ impl Book {
     }
 }
 
+/// A run on its way to the producer's thread.
+struct Queued {
+    number: usize,
+    /// Its topic on the broker, and its partition. A record that goes alone needs neither.
+    place: Option<(String, i32)>,
+    records: Vec<Record>,
+}
+
 pub(super) struct Runs {
-    producer: Producer,
-    book: Arc<Mutex<Book>>,
-    /// Held while runs are queued. Closing the producer just then would purge a run's head, and let its tail leave.
-    queuing: Mutex<()>,
+    worker: Arc<Worker>,
+    /// Made with the thread, which most services never need.
+    queue: OnceLock<Option<mpsc::Sender<Vec<Queued>>>>,
 }
 
 impl Runs {
-    pub(super) fn new(settings: Arc<Kafka>, reports: Arc<Reports>) -> KafkaResult<Arc<Self>> {
-        let mut config = settings.producer();
+    pub(super) fn new(
+        settings: &Arc<Kafka>,
+        mut config: ClientConfig,
+        size: BatchSize,
+        reports: Arc<Reports>,
+    ) -> Self {
         config.set("message.timeout.ms", "0").set("linger.ms", "0").set("enable.gapless.guarantee", "true");
-        let native = config.create_native_config()?;
-        let limit = |name| native.get(name).map(|value| value.parse::<usize>().unwrap_or(0));
-        let overhead = BATCH_OVERHEAD + native.get("client.id")?.len();
-        let room = Load {
-            records: limit("batch.num.messages")?,
-            bytes: limit("batch.size")?.min(limit("message.max.bytes")?).saturating_sub(overhead),
-        };
-        let (phase, flights, partitions) =
-            (Phase::Closed { until: Instant::now() }, BTreeMap::new(), HashMap::new());
-        let book = Arc::new(Mutex::new(Book { phase, flights, begun: 0, room, partitions, reports }));
+        let records = config.get("batch.num.messages").map_or(Ok(BATCH_RECORDS), str::parse).unwrap_or(0);
+        let overhead = BATCH_OVERHEAD + config.get("client.id").map_or(0, str::len);
+        config.set("batch.num.messages", records.max(1).to_string());
+        let book = Arc::new(Mutex::new(Book {
+            phase: Phase::Closed { until: Instant::now() },
+            rest: REST,
+            flights: BTreeMap::new(),
+            begun: 0,
+            room: Load { records, bytes: size.bytes.saturating_sub(overhead) },
+            partitions: HashMap::new(),
+            reports,
+        }));
         let noted = book.clone();
-        let producer =
-            Producer::new(settings, config, move |number, result| noted.lock().note(number, result));
-        Ok(Arc::new(Self { producer, book, queuing: Mutex::default() }))
+        let note = move |number, result| noted.lock().note(number, result);
+        let producer = Producer::new(settings.clone(), config, Some(size), note);
+        Self { worker: Arc::new(Worker { producer, book }), queue: OnceLock::new() }
     }
 
-    /// The first call starts the producer, which most services never need.
-    pub(super) fn room(self: &Arc<Self>) -> Load {
-        let (mut book, now) = (self.book.lock(), Instant::now());
+    fn queue(&self) -> Option<&mpsc::Sender<Vec<Queued>>> {
+        let start = || {
+            let ((sender, queued), worker) = (mpsc::channel(), self.worker.clone());
+            let started =
+                thread::Builder::new().name("omnibox-runs".into()).spawn(move || worker.run(&queued));
+            started.ok().map(|_| sender)
+        };
+        self.queue.get_or_init(start).as_ref()
+    }
+
+    /// A call opens the producer, if it is closed and has rested.
+    pub(super) fn room(&self) -> Load {
+        let (mut book, now) = (self.worker.book.lock(), Instant::now());
         match book.phase {
             Phase::Open { from } if from <= now => return book.room,
-            Phase::Closed { until } if until <= now => {
-                book.phase = match self.producer.client() {
-                    Ok(_) => Phase::Open { from: now + WARM_UP },
-                    Err(_) => Phase::Closing,
-                };
-                tokio::spawn(watch(Arc::downgrade(self)));
+            Phase::Closed { until }
+                if until <= now && self.queue().is_some_and(|queue| queue.send(Vec::new()).is_ok()) =>
+            {
+                book.phase = Phase::Open { from: now + WARM_UP };
             }
             _ => {}
         }
         Load::default()
     }
 
-    /// Returns how many records of each run it has taken.
-    pub(super) fn send(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        let _queuing = self.queuing.lock();
-        let Some(client) = self.producer.running() else { return Vec::new() };
-        let (mut known, book) = (TopicPartitionList::new(), self.book.lock());
-        let place = |run: &Run<'_>| {
-            Some((
-                self.producer.settings.on_broker(&run.records[0].1.topic).into_owned(),
-                book.partition_of(run.lane)?,
-            ))
+    /// Says beside each run how many of its records it has taken.
+    pub(super) fn send(&self, runs: Vec<(&Run<'_>, &mut usize)>) {
+        let take = |(run, taken): (&Run<'_>, &mut usize)| {
+            let queued = self.take(run)?;
+            *taken = queued.records.len();
+            Some(queued)
         };
-        let places: Vec<_> = runs.iter().map(place).collect();
-        drop(book);
-        for (topic, partition) in places.iter().flatten() {
-            if known.find_partition(topic, *partition).is_none() {
-                known.add_partition(topic, *partition);
+        let queued = Vec::from_iter(runs.into_iter().filter_map(take));
+        if let Some(queue) = self.queue() {
+            let _lasts_as_long_as_the_sender = queue.send(queued);
+        }
+    }
+
+    fn take(&self, Run { lane, records }: &Run<'_>) -> Option<Queued> {
+        let Worker { producer: Producer { settings, .. }, book } = &*self.worker;
+        // Only this thread takes room away.
+        let (room, partition) = {
+            let book = book.lock();
+            (book.room, book.partition_of(*lane))
+        };
+        let (mut left, most) = (room, if partition.is_some() { usize::MAX } else { 1 });
+        let written = records.iter().take(most).map(|(_, record)| settings.format.write(record));
+        let written = written.take_while(|record| left.take(Load::of(record) + RECORD_OVERHEAD));
+        let written = Vec::from_iter(written.map(|record| record.into_owned()));
+        let topic = settings.on_broker(&written.first()?.topic).into_owned();
+        let (mut book, tickets) = (book.lock(), records[..written.len()].iter().map(|each| each.0).collect());
+        // After a failure, the producer may hold records that the book has written off.
+        let number =
+            matches!(book.phase, Phase::Open { .. }).then(|| book.begin(*lane, tickets, room - left))?;
+        Some(Queued { number, place: partition.map(|partition| (topic, partition)), records: written })
+    }
+}
+
+impl Drop for Runs {
+    /// A relay that has lost its lease must not go on sending. The thread closes the producer.
+    fn drop(&mut self) {
+        self.worker.book.lock().phase = Phase::Closing;
+    }
+}
+
+/// Only its thread queues runs and closes the producer. Closing it in the middle of a run would purge the run's head,
+/// and let its tail leave.
+struct Worker {
+    producer: Producer,
+    book: Arc<Mutex<Book>>,
+}
+
+impl Worker {
+    fn run(&self, queued: &mpsc::Receiver<Vec<Queued>>) {
+        let mut tended = Instant::now();
+        loop {
+            match queued.recv_timeout(WATCH_INTERVAL) {
+                Ok(runs) => self.enqueue(&runs),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.producer.close(),
+            }
+            if tended.elapsed() >= WATCH_INTERVAL {
+                self.tend();
+                tended = Instant::now();
             }
         }
-        native::while_paused(client.client(), &mut known, |paused| {
-            let send = |(run, place): (&Run<'_>, Option<(String, i32)>)| {
-                let place = place.and_then(|(topic, partition)| paused.find_partition(&topic, partition));
-                let most = if place.is_some_and(|place| place.error().is_ok()) { usize::MAX } else { 1 };
-                self.send_run(&client, run, most)
-            };
-            runs.iter().zip(places).map(send).collect()
-        })
     }
 
-    fn send_run(&self, client: &Client, Run { lane, records }: &Run<'_>, most: usize) -> usize {
-        // Only this thread takes room away.
-        let room = self.book.lock().room;
-        let (mut left, format) = (room, &self.producer.settings.format);
-        let written = records.iter().take(most).map(|(_, record)| format.write(record));
-        let written: Vec<_> =
-            written.take_while(|record| left.take(Load::of(record) + RECORD_OVERHEAD)).collect();
-        let mut book = self.book.lock();
-        // After a failure, the producer may hold records that the book has written off.
-        if written.is_empty() || !matches!(book.phase, Phase::Open { .. }) {
-            return 0;
+    /// With no runs, it only starts the producer.
+    fn enqueue(&self, runs: &[Queued]) {
+        let fail = |run: &Queued, error: HandlerError| self.book.lock().note(run.number, Err(error.into()));
+        let open = matches!(self.book.lock().phase, Phase::Open { .. });
+        let Some(client) =
+            open.then(|| self.producer.running().or_else(|| self.producer.client().ok())).flatten()
+        else {
+            return runs.iter().for_each(|run| fail(run, HandlerError::transient("the producer is closed")));
+        };
+        let mut places = TopicPartitionList::new();
+        for (topic, partition) in runs.iter().flat_map(|run| &run.place) {
+            if places.find_partition(topic, *partition).is_none() {
+                places.add_partition(topic, *partition);
+            }
         }
-        let number =
-            book.begin(*lane, records[..written.len()].iter().map(|each| each.0).collect(), room - left);
-        drop(book);
-        if let Err(error) =
-            written.iter().try_for_each(|record| self.producer.enqueue(client, number, record))
-        {
-            self.book.lock().note(number, Err(error));
-        }
-        written.len()
+        native::while_paused(client.client(), &mut places, |paused| {
+            for run in runs {
+                // It may have been written off, and sent another way, while it waited for this thread.
+                if !self.book.lock().flights.contains_key(&run.number) {
+                    continue;
+                }
+                let place = run
+                    .place
+                    .as_ref()
+                    .and_then(|(topic, partition)| paused.find_partition(topic, *partition));
+                let paused = place.map_or(Ok(()), |place| place.error()).map_err(HandlerError::transient);
+                let send = |record| self.producer.enqueue(&client, run.number, record);
+                if let Err(error) = paused.and_then(|()| run.records.iter().try_for_each(send)) {
+                    fail(run, error);
+                }
+            }
+        });
     }
 
-    /// Closes the producer once it has failed or is overdue. Returns whether it is still open.
-    fn tend(&self) -> bool {
-        let Some(_none_queuing) = self.queuing.try_lock() else { return true };
+    /// Closes the producer once it has failed or is overdue.
+    fn tend(&self) {
         let mut book = self.book.lock();
         book.partitions.retain(|_, (_, at)| at.elapsed() < PATIENCE);
         let closes = match book.flights.first_key_value() {
@@ -217,23 +298,19 @@ impl Runs {
             None => matches!(book.phase, Phase::Closing),
         };
         if !closes {
-            return true;
+            return;
         }
+        book.phase = Phase::Closing;
         let overdue = std::mem::take(&mut book.flights);
         drop(book);
         // Before they are reported, or it could go on retrying a run that its key has left behind.
         self.producer.close();
         let mut book = self.book.lock();
         for flight in overdue.into_values() {
-            book.end(flight, Err(HandlerError::transient("the broker did not answer in time")));
+            book.end(flight, Err(HandlerError::transient("the broker did not answer in time").into()));
         }
-        book.phase = Phase::Closed { until: Instant::now() + REST };
-        false
-    }
-}
-
-async fn watch(runs: Weak<Runs>) {
-    while runs.upgrade().is_some_and(|runs| runs.tend()) {
-        tokio::time::sleep(WATCH_INTERVAL).await;
+        // The next producer has no state on the broker yet.
+        book.partitions.clear();
+        book.phase = Phase::Closed { until: Instant::now() + std::mem::replace(&mut book.rest, REST) };
     }
 }

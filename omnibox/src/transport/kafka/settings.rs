@@ -9,6 +9,9 @@ use crate::{Error, message::Format, schema::names};
 
 type Properties = [(&'static str, &'static str)];
 
+const GROUP_PROTOCOL: &str = "group.protocol";
+const NO_NEW_TOPICS: (&str, &str) = ("allow.auto.create.topics", "false");
+
 /// What a user may override.
 const PRODUCER: &Properties = &[
     // As Java's and aiokafka's producers, so that a key has one partition whoever sends it.
@@ -18,11 +21,12 @@ const PRODUCER: &Properties = &[
     // How long a sick topic keeps a relay's cursor back before its events are stored as waiting.
     ("message.timeout.ms", "15000"),
     ("topic.metadata.propagation.max.ms", "3000"),
+    // Or a mistyped topic would be created, with the broker's defaults.
+    NO_NEW_TOPICS,
 ];
 const CONSUMER: &Properties = &[
-    // The least that brokers allow by default. A takeover is this and a rebalance.
-    ("session.timeout.ms", "6000"),
-    ("heartbeat.interval.ms", "1000"),
+    // Pinned: a change of librdkafka's default must not move a group to another protocol.
+    (GROUP_PROTOCOL, "classic"),
     ("auto.commit.interval.ms", "1000"),
     ("queued.max.messages.kbytes", "16384"),
     // The default of a second stalls a fast consumer each time its queue fills.
@@ -30,6 +34,14 @@ const CONSUMER: &Properties = &[
     // How soon a topic that is created late is noticed.
     ("topic.metadata.refresh.interval.ms", "5000"),
 ];
+/// In the protocol of KIP-848 the broker sets these, and librdkafka refuses them.
+const CLASSIC_CONSUMER: &Properties = &[
+    // The least that brokers allow by default. A takeover is this and a rebalance.
+    ("session.timeout.ms", "6000"),
+    ("heartbeat.interval.ms", "1000"),
+];
+const CLASSIC_ONLY: &[&str] =
+    &["session.timeout.ms", "heartbeat.interval.ms", "partition.assignment.strategy", "group.protocol.type"];
 
 /// What the guarantees rest on.
 const PRODUCER_FIXED: &Properties = &[("enable.idempotence", "true"), ("acks", "all")];
@@ -138,9 +150,18 @@ impl Kafka {
     }
 
     pub(super) fn consumer(&self, group: &str) -> ClientConfig {
-        let mut config = self.config(CONSUMER, CONSUMER_FIXED);
+        let timing = if self.is_classic() { CLASSIC_CONSUMER } else { &[] };
+        let mut config = self.config(&[CONSUMER, timing].concat(), CONSUMER_FIXED);
         config.set("group.id", group);
         config
+    }
+
+    pub(super) fn admin(&self) -> ClientConfig {
+        self.config(&[], &[NO_NEW_TOPICS])
+    }
+
+    fn is_classic(&self) -> bool {
+        !self.property(GROUP_PROTOCOL).is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
     fn config(&self, defaults: &Properties, fixed: &Properties) -> ClientConfig {
@@ -189,6 +210,9 @@ impl Kafka {
             mistakes.push("a Kafka broker's address holds no credentials: give them to `sasl`".into());
         }
         mistakes.extend(self.security_mistakes());
+        for name in CLASSIC_ONLY.iter().filter(|name| !self.is_classic() && self.property(name).is_some()) {
+            mistakes.push(format!("Kafka property `{name}` cannot be set with `group.protocol=consumer`, where it is the broker's"));
+        }
         mistakes
             .extend(self.properties.iter().filter_map(|(name, value)| Self::property_mistake(name, value)));
         let prefixed = format!("{}topic", self.prefix);
