@@ -114,6 +114,7 @@ mod manual {
         Publishing: "docs/publishing.md",
         Running: "docs/running.md",
         Testing: "docs/testing.md",
+        Topics: "docs/topics.md",
         Transports: "docs/transports.md",
         Versioning: "docs/versioning.md",
     }

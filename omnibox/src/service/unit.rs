@@ -97,6 +97,8 @@ impl Unit {
 
     /// Runs until the service stops.
     pub(super) async fn supervise(&self, run: &Run, manned: &Manned) -> Result<()> {
+        let (Self::Relay(_, transport) | Self::Group(_, transport, _)) = self;
+        run.shared.stop.run_until_cancelled(run.topics.first_try(transport)).await;
         let ended = self.serve_each_era(run, manned).await;
         self.leave(run).await;
         ended

@@ -47,7 +47,7 @@ impl World {
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn a_topic_that_is_created_again_between_two_fetches_is_read_from_its_start() {
     let world = world(1).await;
-    let mut service = world.patient_group().start();
+    let mut service = world.patient_group().started().await;
     world.feed(0..100).await;
     eventually!(world.lag().await == 0);
     service.send(Signal::STOP);
@@ -110,7 +110,7 @@ async fn records_that_expire_are_listed_whether_or_not_their_partition_gets_more
 async fn records_that_expire_under_a_running_group_are_listed_with_no_record_after_them() {
     let world = world(1).await;
     // Each fetch brings one batch, so the one that is on its way cannot bring them all.
-    let service = world.patient_group().set("max.partition.fetch.bytes", "1").start();
+    let service = world.patient_group().set("max.partition.fetch.bytes", "1").started().await;
     world.fill(0, 0..5).await;
     eventually!(world.lag().await == 0);
     service.send(Signal::STOP);

@@ -12,8 +12,8 @@ use rdkafka::{
 use super::{Broker, PATIENCE, eventually, spawn};
 
 impl Broker {
-    fn admin(&self) -> AdminClient<DefaultClientContext> {
-        self.config().set("allow.auto.create.topics", "false").create().unwrap()
+    fn admin(&self) -> &AdminClient<DefaultClientContext> {
+        self.admin.get_or_init(|| self.config().set("allow.auto.create.topics", "false").create().unwrap())
     }
 
     pub(crate) fn on_broker(&self, topic: &str) -> String {
@@ -73,7 +73,9 @@ impl Broker {
     }
 
     fn each_partition<T>(&self, name: &str, read: impl Fn(&MetadataPartition) -> T) -> Vec<T> {
-        let metadata = self.admin().inner().fetch_metadata(Some(name), PATIENCE).unwrap();
+        // The node that is asked may be one that has just been stopped.
+        let ask = |_| self.admin().inner().fetch_metadata(Some(name), PATIENCE / 20).ok();
+        let metadata = (0..20).find_map(ask).expect("no node answers");
         let mut partitions = Vec::from_iter(metadata.topics()[0].partitions());
         partitions.sort_by_key(|partition| partition.id());
         partitions.into_iter().map(read).collect()

@@ -1,11 +1,15 @@
 //! librdkafka's mock cluster, or the broker that `OMNIBOX_TEST_KAFKA_BROKERS` names.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use omnibox::Kafka;
 use rdkafka::{
     ClientConfig, Message as _, Offset, TopicPartitionList,
-    admin::TopicReplication,
+    admin::{AdminClient, TopicReplication},
+    client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer as _},
     message::{Header, Headers as _, OwnedHeaders},
     mocking::MockCluster,
@@ -23,6 +27,7 @@ pub(crate) struct Broker {
     /// Keeps tests apart on a broker that they share. It goes before topics and groups.
     pub prefix: String,
     producer: FutureProducer,
+    pub(super) admin: OnceLock<AdminClient<DefaultClientContext>>,
 }
 
 pub(crate) struct Mock(MockCluster<'static, DefaultProducerContext>);
@@ -98,7 +103,7 @@ impl Broker {
             .set("bootstrap.servers", &servers)
             .set("partitioner", "murmur2_random")
             .set("enable.idempotence", "true");
-        Self { mock, servers, prefix, producer: config.create().unwrap() }
+        Self { mock, servers, prefix, producer: config.create().unwrap(), admin: OnceLock::new() }
     }
 
     pub(crate) fn is_mock(&self) -> bool {

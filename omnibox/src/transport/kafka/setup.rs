@@ -1,6 +1,10 @@
 //! Creating topics, and reading how they are set up.
 
-use std::task::Poll;
+use std::{
+    task::Poll,
+    thread,
+    time::{Duration, Instant},
+};
 
 use rdkafka::{
     admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication},
@@ -68,7 +72,7 @@ impl Setup {
         let mut replication = wanted.replication.unwrap_or(3);
         loop {
             return Ok(match self.create_with(wanted, replication)? {
-                Ok(()) => Ok(true),
+                Ok(()) => Ok(self.wait_until_known().map(|()| true)?),
                 Err(Code::TopicAlreadyExists) => Ok(false),
                 Err(Code::InvalidReplicationFactor) if wanted.replication.is_none() && replication > 1 => {
                     replication -= 1;
@@ -84,6 +88,15 @@ impl Setup {
                 Err(code) => Err(code.to_string()),
             });
         }
+    }
+
+    /// Brokers learn of a topic a moment after the controller has created it.
+    fn wait_until_known(&self) -> KafkaResult<()> {
+        let began = Instant::now();
+        while self.layout()?.partitions == 0 && began.elapsed() < DEADLINE {
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
     }
 
     fn create_with(&self, wanted: &Topic, replication: i32) -> KafkaResult<Result<(), Code>> {
