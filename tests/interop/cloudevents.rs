@@ -3,12 +3,17 @@
 use omnibox::transport::kafka::Format;
 use serde_json::json;
 
-use crate::{peer, report, send, support::eventually, world};
+use crate::{
+    peer::{python, report},
+    send,
+    support::eventually,
+    world,
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn we_read_what_the_sdk_writes() {
     let world = world().await;
-    report(peer("cloudevents_client").args([&world.broker.servers, "publish"])).await;
+    report(python("cloudevents_client", &world).arg("publish")).await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!((service.stats.handled(), service.stats.duplicates()) == (3, 3));
     assert_eq!(world.effects().await["a"], [0, 1, 2]);
@@ -28,8 +33,5 @@ async fn the_sdk_reads_what_we_write() {
             "schemaversion": "2.0.0", "correlationid": "c1", "data": {"key": "a", "n": n},
         }));
     }
-    assert_eq!(
-        report(peer("cloudevents_client").args([&world.broker.servers, "consume", "2"])).await,
-        expected
-    );
+    assert_eq!(report(python("cloudevents_client", &world).args(["consume", "2"])).await, expected);
 }

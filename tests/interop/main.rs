@@ -1,48 +1,41 @@
-//! The tests that need Python or OpenSSL. Run them with `scripts/check-interop`.
+//! The tests that need Apache Kafka, Java, Python or OpenSSL. Run them with `scripts/check-interop`.
 
+mod access;
 mod cloudevents;
+mod debezium;
+mod java_client;
+mod login;
 mod omni_box;
+mod peer;
 mod security;
+mod spring;
+mod witness;
 
 #[allow(dead_code)]
 #[path = "../suite/programs/process.rs"]
 mod process;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../suite/support/mod.rs"]
 mod support;
 
-use std::process::Command;
-
 use omnibox::{Omnibox, transport::kafka::Format};
-use serde_json::Value;
 
-use self::{
-    process::Process,
-    support::{Broker, Running, eventually},
-};
+use self::support::{Broker, Running, eventually};
 
 type World = support::World<sqlx::Postgres>;
 
-/// Topic `steps` has one partition, and the group is `group`.
+/// Topic `steps` has one partition, and the broker is shared by all tests.
 async fn world() -> World {
-    World::on(Broker::mocked(), 1).await
+    World::on(Broker::new(), 1).await
 }
 
 fn provided(variable: &str) -> String {
     std::env::var(variable).expect("run these tests with `scripts/check-interop`")
 }
 
-/// One of the programs in `peers/`.
-fn peer(name: &str) -> Command {
-    let mut command = Command::new(provided("OMNIBOX_TEST_PYTHON"));
-    command.arg(format!("{}/tests/interop/peers/{name}.py", env!("CARGO_MANIFEST_DIR")));
-    command
-}
-
-/// Runs a peer to its end, and returns the JSON that it printed.
-async fn report(peer: &mut Command) -> Vec<Value> {
-    let lines = Process::run(peer).await.success().stdout;
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+/// The name on the broker of topic `steps`.
+fn topic(world: &World) -> String {
+    format!("{}steps", world.broker.prefix)
 }
 
 /// Relays step `n` in this format, and returns its id.

@@ -6,16 +6,17 @@ use omnibox::transport::kafka::Format;
 use serde_json::json;
 
 use crate::{
-    World, peer,
+    World,
+    peer::{python, report},
     process::{Process, omnibox},
-    report, send,
+    send,
     support::{Raw, eventually, step},
     world,
 };
 
 fn service(world: &World, arguments: &str) -> Command {
-    let mut command = peer("omni_box_service");
-    command.args([&world.broker.servers, &world.database.url]).args(arguments.split(' '));
+    let mut command = python("omni_box_service", world);
+    command.args([&world.group, &world.database.url]).args(arguments.split(' '));
     command
 }
 
@@ -24,7 +25,7 @@ async fn we_read_what_omni_box_writes() {
     let world = world().await;
     report(&mut service(&world, "publish")).await;
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
-    eventually!(world.broker.committed("steps", "group") == 3);
+    eventually!(world.broker.committed("steps", &world.group) == 3);
     assert_eq!(world.effects().await["a"], [0, 1, 2]);
 }
 
@@ -41,20 +42,22 @@ async fn omni_box_reads_what_we_write() {
     assert_eq!(report(&mut service(&world, "consume 3")).await, expected);
 }
 
-/// omni-box applies steps 0 to 2, and is killed before it commits the last one's offset.
+/// omni-box applies steps 0 to 2, and is killed before it commits the last one's offset. Returns what the
+/// import says.
 async fn take_over(record: impl Fn(i64) -> Raw) -> String {
     let world = world().await;
     world.broker.produce("steps", (0..5).map(record)).await;
     assert_eq!(Process::run(&mut service(&world, "die-at 3")).await.code, None);
-    assert_eq!((world.count("effects").await, world.broker.committed("steps", "group")), (3, 2));
+    assert_eq!((world.count("effects").await, world.broker.committed("steps", &world.group)), (3, 2));
 
-    let mut import = omnibox(&world.database.url, "import omni-box --group group");
+    let arguments = format!("import omni-box --group {} --topic-prefix {}", world.group, world.broker.prefix);
+    let mut import = omnibox(&world.database.url, &arguments);
     let said = Process::run(&mut import).await.success().stdout;
     assert_eq!(Process::run(&mut import).await.success().stdout, said);
     let service = world.consume(world.handlers(|_| Ok(()))).await;
-    eventually!(world.broker.committed("steps", "group") == 5);
+    eventually!(world.broker.committed("steps", &world.group) == 5);
     assert_eq!((&world.effects().await["a"], service.stats.duplicates()), (&vec![0, 1, 2, 3, 4], 1));
-    said
+    said.replace(&world.group, "group")
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,8 +1,7 @@
-//! TLS and SASL. The mock cluster has neither, so it stands behind `peers/gateway.py`.
+//! TLS and SASL. Each mechanism has a user that no other mechanism knows.
 
 use std::{
     fs,
-    process::Command,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -17,14 +16,16 @@ use omnibox::{
 use tempfile::NamedTempFile;
 
 use crate::{
-    World, peer,
+    World,
+    login::{PASSWORD, add_scram_user, listener},
     process::{Process, omnibox},
     provided,
     support::{Running, eventually, step},
     world,
 };
 
-const PASSWORD: &str = "pass,word=";
+/// An unsigned JWT: `{"alg":"none"}` and `{"sub":"oauth","exp":4102444800}`.
+const TOKEN: &str = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJvYXV0aCIsImV4cCI6NDEwMjQ0NDgwMH0.";
 
 fn file(name: &str) -> String {
     format!("{}/{name}", provided("OMNIBOX_TEST_CERTIFICATES"))
@@ -34,46 +35,39 @@ fn trusting() -> Tls {
     Tls::new().ca_file(file("server.pem"))
 }
 
-/// The gateway, and its address.
-async fn gateway(world: &World, options: &str) -> (Process, String) {
-    let (port, mut command) = (NamedTempFile::new().unwrap(), peer("gateway"));
-    command.arg(port.path()).arg(world.broker.servers.rsplit(':').next().unwrap());
-    let mut gateway = Process::start(command.args(options.split(' ')).current_dir(file("")));
-    gateway.logs("listening").await;
-    (gateway, format!("127.0.0.1:{}", fs::read_to_string(port).unwrap()))
-}
-
 /// Uses each of our clients: the producer, the group's consumer, and the one that asks about retention.
-async fn round_trip(options: &str, secure: impl FnOnce(Kafka) -> Kafka) -> Process {
+async fn round_trip(kafka: Kafka) {
     let world = world().await;
-    let (gateway, address) = gateway(&world, options).await;
-    let kafka = secure(Kafka::new(address));
+    let kafka = kafka.topic_prefix(&world.broker.prefix);
     world.publish([&step("a", 1)]).await;
     let builder = Omnibox::builder(world.pool.clone(), kafka.clone()).relay();
     let _service = Running::start(builder.consume(world.settings(), world.handlers(|_| Ok(())), ())).await;
     eventually!(world.count("effects").await == 1);
     world.admin.prune_marks(&world.group, kafka).await.unwrap();
-    gateway
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn tls_with_a_clients_certificate() {
     let tls = trusting().identity(file("client.pem"), file("client.key")).key_password("key-secret");
-    round_trip("--tls server --client-ca client.pem", |kafka| kafka.tls(tls)).await;
+    round_trip(Kafka::new(listener("SSL")).tls(tls)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn plain_over_tls() {
-    let secure = |kafka: Kafka| kafka.tls(trusting()).sasl(Sasl::plain("me", PASSWORD));
-    round_trip("--tls server --sasl", secure).await.logs("admitted PLAIN").await;
+    round_trip(Kafka::new(listener("SASL_SSL")).tls(trusting()).sasl(Sasl::plain("plain", PASSWORD))).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn scram_with_and_without_tls() {
-    let secure = |kafka: Kafka| kafka.sasl(Sasl::scram_sha_256("me", PASSWORD));
-    round_trip("--sasl", secure).await.logs("admitted SCRAM-SHA-256").await;
-    let secure = |kafka: Kafka| kafka.sasl(Sasl::scram_sha_512("me", PASSWORD)).tls(trusting());
-    round_trip("--tls server --sasl", secure).await.logs("admitted SCRAM-SHA-512").await;
+async fn scram_sha_256_without_tls() {
+    add_scram_user("scram-256", "SCRAM-SHA-256").await;
+    round_trip(Kafka::new(listener("SASL_PLAINTEXT")).sasl(Sasl::scram_sha_256("scram-256", PASSWORD))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scram_sha_512_over_tls() {
+    add_scram_user("scram-512", "SCRAM-SHA-512").await;
+    let sasl = Sasl::scram_sha_512("scram-512", PASSWORD);
+    round_trip(Kafka::new(listener("SASL_SSL")).sasl(sasl).tls(trusting())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,28 +76,26 @@ async fn oauth_outlasts_a_callback_that_panics_or_fails() {
     let sasl = Sasl::oauth_bearer(move || match calls.fetch_add(1, Relaxed) {
         0 => panic!("not yet"),
         1 => Err("not yet".into()),
-        _ => Ok(OAuthToken::new("good", Duration::from_secs(600))),
+        _ => Ok(OAuthToken::new(TOKEN, Duration::from_secs(600))),
     });
-    let secure = |kafka: Kafka| kafka.tls(trusting()).sasl(sasl);
-    round_trip("--tls server --sasl", secure).await.logs("admitted OAUTHBEARER").await;
+    round_trip(Kafka::new(listener("SASL_SSL")).tls(trusting()).sasl(sasl)).await;
 }
 
-fn relay(world: &World, address: &str, variables: &[(&str, &str)]) -> Command {
-    let mut command = omnibox(&world.database.url, "relay");
-    command.env("OMNIBOX_KAFKA_BROKERS", address);
+/// The command's relay on this listener, trusting this authority.
+fn relay(world: &World, on: &str, ca: &str, variables: &[(&str, &str)]) -> Process {
+    let mut command = omnibox(&world.database.url, &format!("relay --topic-prefix {}", world.broker.prefix));
+    command.env("OMNIBOX_KAFKA_BROKERS", listener(on)).env("OMNIBOX_KAFKA_TLS_CA_FILE", file(ca));
     command.envs(variables.iter().map(|(name, value)| (format!("OMNIBOX_KAFKA_{name}"), value)));
-    command
+    Process::start(&mut command)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_command_logs_in_with_a_token_from_a_file() {
     let (world, token) = (world().await, NamedTempFile::new().unwrap());
-    let (_gateway, address) = gateway(&world, "--tls server --sasl").await;
-    fs::write(&token, "good\n").unwrap();
+    fs::write(&token, format!("{TOKEN}\n")).unwrap();
     world.publish([&step("a", 1)]).await;
-    let (ca, token) = (file("server.pem"), token.path().to_str().unwrap());
-    let variables = [("TLS_CA_FILE", &*ca), ("SASL_MECHANISM", "OAUTHBEARER"), ("SASL_TOKEN_FILE", token)];
-    let _relay = Process::start(&mut relay(&world, &address, &variables));
+    let variables = [("SASL_MECHANISM", "OAUTHBEARER"), ("SASL_TOKEN_FILE", token.path().to_str().unwrap())];
+    let _relay = relay(&world, "SASL_SSL", "server.pem", &variables);
     assert_eq!(world.delivered(1)["a"], [1]);
 }
 
@@ -111,20 +103,16 @@ async fn the_command_logs_in_with_a_token_from_a_file() {
 async fn a_wrong_password_or_certificate_is_logged_and_loses_nothing() {
     let world = world().await;
     world.publish([&step("a", 1)]).await;
-    for (server, ca, password, logged) in [
-        ("server", "server.pem", "wrong-secret", "SASL authentication error"),
-        ("server", "misnamed.pem", PASSWORD, "certificate verify failed"),
-        ("misnamed", "misnamed.pem", PASSWORD, "certificate verify failed"),
-        ("server", "server.pem", PASSWORD, ""),
+    for (on, ca, password, logged) in [
+        ("SASL_SSL", "server.pem", "wrong-secret", "SASL authentication error"),
+        ("SASL_SSL", "misnamed.pem", PASSWORD, "certificate verify failed"),
+        ("MISNAMED", "misnamed.pem", PASSWORD, "certificate verify failed"),
+        // This listener wants a client's certificate.
+        ("SSL", "server.pem", PASSWORD, "SSL alert"),
+        ("SASL_SSL", "server.pem", PASSWORD, ""),
     ] {
-        let ((_gateway, address), ca) = (gateway(&world, &format!("--tls {server} --sasl")).await, file(ca));
-        let variables = [
-            ("TLS_CA_FILE", &*ca),
-            ("SASL_MECHANISM", "plain"),
-            ("SASL_USERNAME", "me"),
-            ("SASL_PASSWORD", password),
-        ];
-        let mut relay = Process::start(&mut relay(&world, &address, &variables));
+        let login = [("SASL_MECHANISM", "plain"), ("SASL_USERNAME", "plain"), ("SASL_PASSWORD", password)];
+        let mut relay = relay(&world, on, ca, &login);
         match logged {
             "" => assert_eq!(world.delivered(1)["a"], [1]),
             _ => relay.logs(logged).await,

@@ -1,8 +1,8 @@
-"""A service on the real omni-box package, on topic `steps`.
+"""A service on the real omni-box package.
 
-BROKERS DATABASE_URL publish        sends steps 0 to 2 through its outbox, one with each converter
-BROKERS DATABASE_URL consume N      handles N messages, and prints what it took each for
-BROKERS DATABASE_URL die-at N       is killed between its Nth handler's commit and that offset's
+BROKERS TOPIC GROUP DATABASE_URL publish        sends steps 0 to 2 through its outbox, one with each converter
+BROKERS TOPIC GROUP DATABASE_URL consume N      handles N messages, and prints what it took each for
+BROKERS TOPIC GROUP DATABASE_URL die-at N       is killed between its Nth handler's commit and that offset's
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from sqlalchemy import make_url, text
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase
 
-brokers, url, command, *arguments = sys.argv[1:]
+brokers, topic, group, url, command, *arguments = sys.argv[1:]
 engine = create_async_engine(make_url(url).set(drivername="postgresql+asyncpg", query={}))
 sessions = async_sessionmaker(engine, expire_on_commit=False)
 structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
@@ -53,7 +53,7 @@ async def publish():
                 aggregate_type="walk",
                 aggregate_id=uuid.uuid4(),
                 event_type="step",
-                topic="steps",
+                topic=topic,
                 partition_key="a",
                 payload={"key": "a", "n": n, "payload": "only a field"},
                 headers={"occurred_at": "2024-05-06T07:08:09Z"},
@@ -91,16 +91,16 @@ async def handle(event, inbox):
 
 async def consume():
     consumer = Consumer(
-        "steps",
+        topic,
         bootstrap_servers=brokers,
-        group_id="group",
+        group_id=group,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         session_timeout_ms=6000,
         heartbeat_interval_ms=1000,
     )
     runner = InboxConsumerRunner(
-        KafkaEventConsumer(consumer), Transactions(), handle, worker_id="worker", consumer_group="group"
+        KafkaEventConsumer(consumer), Transactions(), handle, worker_id="worker", consumer_group=group
     )
     await runner.start()
     for _ in range(int(arguments[0])):
