@@ -100,3 +100,12 @@ async fn we_read_a_type_in_a_header_and_an_expanded_payload() {
         transforms.outbox.table.expand.json.payload=true";
     routes(lines, "a", "step").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn we_read_a_payload_in_a_string_with_no_schema() {
+    let lines = "key.converter=org.apache.kafka.connect.json.JsonConverter
+        key.converter.schemas.enable=false
+        value.converter=org.apache.kafka.connect.json.JsonConverter
+        value.converter.schemas.enable=false";
+    routes(lines, r#""a""#, "steps").await;
+}
