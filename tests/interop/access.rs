@@ -3,17 +3,17 @@
 use std::fs;
 
 use omnibox::{
-    Builder, Kafka, Omnibox,
-    admin::{Finding, Queue, Rewind},
+    Builder, Kafka, Omnibox, Topic,
+    admin::{Queue, Rewind, Severity},
     transport::kafka::Sasl,
 };
 
 use crate::{
-    World,
+    World, doctor,
     login::{PASSWORD, listener, run_tool},
     provided,
     support::{PATIENCE, Running, eventually, step},
-    topic, world,
+    world,
 };
 
 struct User(&'static str);
@@ -28,7 +28,7 @@ impl User {
         Omnibox::builder(world.pool.clone(), self.kafka(world))
     }
 
-    /// Grants each operation on each resource, which is written as `--topic=NAME` or `--group=NAME`.
+    /// Grants each operation on each resource.
     async fn grant(&self, operations: &[&str], resources: &[&str]) {
         let principal = format!("User:{}", self.0);
         let operations = operations.iter().flat_map(|operation| ["--operation", operation]);
@@ -42,23 +42,28 @@ impl User {
         let denied = format!("User:{} is Denied", self.0);
         log.lines().filter(|line| line.contains(&denied)).map(Into::into).collect()
     }
+
+    fn is_denied(&self, what: &str) -> bool {
+        self.denials().iter().any(|line| line.contains(what))
+    }
 }
 
-async fn doctor(world: &World, kafka: Kafka) -> Vec<Finding> {
-    world.admin.doctor(None, Some(kafka.into())).await.unwrap()
+/// This topic and the world's group, as `User::grant` takes them.
+fn resources(world: &World, topic: &str) -> (String, String) {
+    (format!("--topic={}", world.broker.on_broker(topic)), format!("--group={}", world.group))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_listed_rights_are_all_that_a_service_asks_for() {
     let (world, user) = (world().await, User("service"));
-    let (topic, group) = (format!("--topic={}", topic(&world)), format!("--group={}", world.group));
+    let (topic, group) = resources(&world, "steps");
     user.grant(&["Write", "DescribeConfigs"], &[&topic]).await;
     user.grant(&["Read"], &[&topic, &group]).await;
     let (admin, kafka) = (&world.admin, || user.kafka(&world));
 
     world.publish([&step("a", 1)]).await;
-    let builder = user.builder(&world).relay().consume(world.settings(), world.handlers(|_| Ok(())), ());
-    let service = Running::start(builder).await;
+    let builder = user.builder(&world).topic(Topic::new("steps")).relay();
+    let service = Running::start(builder.consume(world.settings(), world.handlers(|_| Ok(())), ())).await;
     eventually!(world.broker.committed("steps", &world.group) == 1);
     assert_eq!(doctor(&world, kafka()).await, doctor(&world, world.broker.kafka()).await);
     assert_eq!(admin.prune_marks(&world.group, kafka()).await.unwrap(), 0);
@@ -81,22 +86,41 @@ async fn the_listed_rights_are_all_that_a_service_asks_for() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_service_waits_for_each_right_and_loses_nothing() {
     let (world, user) = (world().await, User("stranger"));
-    let (topic, group) = (format!("--topic={}", topic(&world)), format!("--group={}", world.group));
-    let is_denied = |what| user.denials().iter().any(|line| line.contains(what));
+    let (topic, group) = resources(&world, "steps");
 
     world.publish([&step("a", 1)]).await;
     let relay = Running::start(user.builder(&world).relay()).await;
-    eventually!(is_denied("resource = Topic:"));
+    eventually!(user.is_denied("resource = Topic:"));
     assert_eq!(relay.stats.relayed(), 0);
     user.grant(&["Write"], &[&topic]).await;
     assert_eq!(world.delivered(1)["a"], [1]);
 
     let builder = user.builder(&world).consume(world.settings(), world.handlers(|_| Ok(())), ());
     let _consumer = Running::start(builder).await;
-    eventually!(is_denied("resource = Group:"));
+    eventually!(user.is_denied("resource = Group:"));
     user.grant(&["Read"], &[&group]).await;
-    eventually!(is_denied("operation = READ from host = 127.0.0.1 on resource = Topic:"));
+    eventually!(user.is_denied("operation = READ from host = 127.0.0.1 on resource = Topic:"));
     assert_eq!(world.count("effects").await, 0);
     user.grant(&["Read"], &[&topic]).await;
     eventually!(world.count("effects").await == 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_topic_needs_create_and_its_settings_describe_configs() {
+    let (world, user) = (world().await, User("creator"));
+    let (topic, _) = resources(&world, "declared");
+    user.grant(&["Write"], &[&topic]).await;
+    let builder = user.builder(&world).topic(Topic::new("declared").partitions(2));
+    let _service = Running::start(builder.relay()).await;
+    eventually!(user.is_denied("operation = CREATE"));
+    assert!(world.broker.leaders("declared").is_empty());
+    user.grant(&["Create"], &[&topic]).await;
+    eventually!(world.broker.leaders("declared") == [1, 1]);
+
+    let with_every_right = doctor(&world, world.broker.kafka()).await;
+    let mut findings = doctor(&world, user.kafka(&world)).await;
+    let more = Vec::from_iter(findings.extract_if(.., |finding| !with_every_right.contains(finding)));
+    let [warning] = &more[..] else { panic!("{more:#?}") };
+    assert_eq!((warning.severity, &*warning.cure), (Severity::Warning, "grant DescribeConfigs on it"));
+    assert_eq!(findings, with_every_right);
 }

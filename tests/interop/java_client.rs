@@ -2,44 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use rdkafka::{
-    ClientConfig, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions},
-    consumer::Consumer as _,
-};
+use rdkafka::consumer::Consumer as _;
 use serde_json::json;
 
 use crate::{
     World,
     peer::{java, report},
     support::{Broker, PATIENCE, Step, eventually, step},
-    topic, world,
+    world,
 };
 
-/// The offsets that these take: one for each record, aborted or not, and one for each transaction's marker.
-const TRANSACTIONS: ([&str; 4], i64) = (["commit:0,1", "abort:-1,-2", "commit:2", "abort:-3"], 10);
-
+/// Commits steps 0 to 2, and aborts others between and after them.
 async fn transact(world: &World) {
-    let (transactions, end) = TRANSACTIONS;
+    let transactions = ["commit:0,1", "abort:-1,-2", "commit:2", "abort:-3"];
     report(java("JavaClient", world).arg("transact").args(transactions)).await;
-    // The broker writes a marker after it has answered the producer.
+    // Each record and each marker takes an offset. The broker writes a marker after it has answered the producer.
+    eventually!(extent(world) == (0, 10));
+}
+
+/// Where the log starts and ends.
+fn extent(world: &World) -> (i64, i64) {
     let (consumer, _) = world.broker.consumer("steps", "reader");
-    eventually!(consumer.fetch_watermarks(&topic(world), 0, PATIENCE).unwrap() == (0, end));
+    consumer.fetch_watermarks(&world.broker.on_broker("steps"), 0, PATIENCE).unwrap()
 }
 
 async fn lag(world: &World) -> Vec<u64> {
     let partitions = world.admin.lag(&world.group, world.broker.kafka()).await.unwrap();
     partitions.iter().map(|partition| partition.records).collect()
-}
-
-/// Moves the log's start to its end, as retention does.
-async fn expire_all(world: &World) {
-    let admin: AdminClient<_> =
-        ClientConfig::new().set("bootstrap.servers", &world.broker.servers).create().unwrap();
-    let mut ends = TopicPartitionList::new();
-    ends.add_partition_offset(&topic(world), 0, Offset::End).unwrap();
-    let starts = admin.delete_records(&ends, &AdminOptions::new()).await.unwrap();
-    assert_eq!(starts.elements()[0].offset(), Offset::Offset(TRANSACTIONS.1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -61,7 +50,8 @@ async fn markers_that_expire_are_not_lost_records() {
     eventually!(lag(&world).await == [0]);
     service.stop().await;
 
-    expire_all(&world).await;
+    world.broker.expire("steps", 0).await;
+    assert_eq!(extent(&world), (10, 10));
     world.produce([step("a", 3)]).await;
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
     eventually!(lag(&world).await == [0]);
@@ -71,7 +61,7 @@ async fn markers_that_expire_are_not_lost_records() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_key_has_the_same_partition_from_java_as_from_our_relay() {
-    let world = World::on(Broker::new(), 7).await;
+    let world = World::on(Broker::apache(), 7).await;
     // The hash takes four bytes at a time, and Java's bytes are signed.
     let keys = Vec::from_iter((1..=20).flat_map(|length| ["k", "é", "鍵"].map(|text| text.repeat(length))));
     world.publish(&Vec::from_iter(keys.iter().map(|key| step(key, 0)))).await;

@@ -18,7 +18,7 @@ mod process;
 #[path = "../suite/support/mod.rs"]
 mod support;
 
-use omnibox::{Omnibox, transport::kafka::Format};
+use omnibox::{Kafka, Omnibox, admin::Finding, transport::kafka::Format};
 
 use self::support::{Broker, Running, eventually};
 
@@ -26,16 +26,15 @@ type World = support::World<sqlx::Postgres>;
 
 /// Topic `steps` has one partition, and the broker is shared by all tests.
 async fn world() -> World {
-    World::on(Broker::new(), 1).await
+    World::on(Broker::apache(), 1).await
 }
 
 fn provided(variable: &str) -> String {
     std::env::var(variable).expect("run these tests with `scripts/check-interop`")
 }
 
-/// The name on the broker of topic `steps`.
-fn topic(world: &World) -> String {
-    format!("{}steps", world.broker.prefix)
+async fn doctor(world: &World, kafka: Kafka) -> Vec<Finding> {
+    world.admin.doctor(None, Some(kafka.into())).await.unwrap()
 }
 
 /// Relays step `n` in this format, and returns its id.

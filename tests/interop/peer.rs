@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{World, process::Process, provided, topic};
+use crate::{World, process::Process, provided};
 
 /// One of the Python programs in `peers/`, on this world's topic.
 pub(crate) fn python(name: &str, world: &World) -> Command {
@@ -18,7 +18,7 @@ pub(crate) fn java(name: &str, world: &World) -> Command {
 
 fn on_topic(mut command: Command, file: &str, world: &World) -> Command {
     command.arg(format!("{}/tests/interop/peers/{file}", env!("CARGO_MANIFEST_DIR")));
-    command.args([&world.broker.servers, &topic(world)]);
+    command.args([&world.broker.servers, &world.broker.on_broker("steps")]);
     command
 }
 

@@ -16,7 +16,7 @@ use omnibox::{
 use tempfile::NamedTempFile;
 
 use crate::{
-    World,
+    World, doctor,
     login::{PASSWORD, add_scram_user, listener},
     process::{Process, omnibox},
     provided,
@@ -35,7 +35,7 @@ fn trusting() -> Tls {
     Tls::new().ca_file(file("server.pem"))
 }
 
-/// Uses each of our clients: the producer, the group's consumer, and the one that asks about retention.
+/// Uses each of our clients: the producer, the group's consumer, and those that ask about retention and settings.
 async fn round_trip(kafka: Kafka) {
     let world = world().await;
     let kafka = kafka.topic_prefix(&world.broker.prefix);
@@ -43,7 +43,8 @@ async fn round_trip(kafka: Kafka) {
     let builder = Omnibox::builder(world.pool.clone(), kafka.clone()).relay();
     let _service = Running::start(builder.consume(world.settings(), world.handlers(|_| Ok(())), ())).await;
     eventually!(world.count("effects").await == 1);
-    world.admin.prune_marks(&world.group, kafka).await.unwrap();
+    world.admin.prune_marks(&world.group, kafka.clone()).await.unwrap();
+    assert_eq!(doctor(&world, kafka).await, doctor(&world, world.broker.kafka()).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
