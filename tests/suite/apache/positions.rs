@@ -76,7 +76,7 @@ async fn a_topic_that_is_created_again_while_the_group_is_stopped_is_read_from_i
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn records_that_expire_are_listed_whether_or_not_their_partition_gets_more() {
-    let (world, [busy, quiet, unread, added]) = (world(3).await, [0, 1, 2, 3]);
+    let (mut world, [busy, quiet, unread, added]) = (world(3).await, [0, 1, 2, 3]);
     world.fill(busy, 0..5).await;
     world.fill(quiet, 0..5).await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
@@ -86,9 +86,8 @@ async fn records_that_expire_are_listed_whether_or_not_their_partition_gets_more
     service.stop().await;
 
     world.broker.add_partitions("steps", 4).await;
+    world.broker.reconnect();
     for partition in [busy, quiet, unread, added] {
-        // The tests' producer may not know of the new partition yet.
-        world.broker.refresh("steps");
         world.fill(partition, 5..25).await;
         world.broker.expire("steps", partition).await;
     }

@@ -117,7 +117,7 @@ async fn a_busy_keys_batches_keep_their_order_while_its_leader_freezes_and_dies(
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was_stopped() {
-    let (world, _turn) = turn(1).await;
+    let (mut world, _turn) = turn(1).await;
     world.broker.delete_topic("steps").await;
     world
         .broker
@@ -133,6 +133,7 @@ async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was
     world.broker.node("stop", 1);
     world.broker.node("start", 2);
     eventually!(world.broker.leaders("steps") == [2]);
+    world.broker.reconnect();
     world.feed(100..200).await;
     assert_eq!(world.broker.batches("steps").iter().sum::<u32>(), 150, "the broker has lost 50");
     let service = world.consume(world.handlers(|_| Ok(()))).await;

@@ -13,7 +13,7 @@ use rdkafka::{
     consumer::{BaseConsumer, Consumer as _},
     message::{Header, Headers as _, OwnedHeaders},
     mocking::MockCluster,
-    producer::{DefaultProducerContext, FutureProducer, FutureRecord, Producer as _},
+    producer::{DefaultProducerContext, FutureProducer, FutureRecord},
 };
 use uuid::Uuid;
 
@@ -134,9 +134,9 @@ impl Broker {
         self.create_topic_with(topic, partitions, replication, &[("min.insync.replicas", &in_sync)]).await;
     }
 
-    /// Has the producer learn of a topic's changes.
-    pub(crate) fn refresh(&self, topic: &str) {
-        self.producer.client().fetch_metadata(Some(&self.on_broker(topic)), PATIENCE).unwrap();
+    /// With a new producer, which knows nothing of how the topics were.
+    pub(crate) fn reconnect(&mut self) {
+        *self = Self::at(self.mock.take(), self.servers.clone(), self.prefix.clone());
     }
 
     pub(crate) async fn produce(&self, topic: &str, records: impl IntoIterator<Item = Raw>) {

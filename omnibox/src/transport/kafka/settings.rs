@@ -21,6 +21,9 @@ const PRODUCER: &Properties = &[
     // How long a sick topic keeps a relay's cursor back before its events are stored as waiting.
     ("message.timeout.ms", "15000"),
     ("topic.metadata.propagation.max.ms", "3000"),
+    // A leader that has gone silent is left, and its successor found, before a record has timed out.
+    ("socket.timeout.ms", "5000"),
+    ("topic.metadata.refresh.interval.ms", "3000"),
     // Or a mistyped topic would be created, with the broker's defaults.
     NO_NEW_TOPICS,
 ];
