@@ -94,7 +94,10 @@ jars_of() {
     echo "$jars/*"
 }
 
-# Runs a Cargo subcommand, and prints the path of each program that it has built.
-programs_of() {
-    cargo "$1" --message-format json-render-diagnostics "${@:2}" | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
-}
+# Runs a Cargo subcommand, and prints what it has built, as JSON.
+artifacts_of() { cargo "$1" --message-format json-render-diagnostics "${@:2}"; }
+
+# Prints the path of each program among the artifacts on its input.
+programs() { sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'; }
+
+programs_of() { artifacts_of "$@" | programs; }

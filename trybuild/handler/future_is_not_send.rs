@@ -5,7 +5,7 @@ omnibox::handlers!(state = App, database = sqlx::Postgres);
 #[event_handler(topic = "orders", event_type = "order.placed", version = 1)]
 async fn bill(event: Event<OrderPlaced>) -> HandlerResult {
     let cents = std::rc::Rc::new(event.cents);
-    tokio::task::yield_now().await;
+    std::future::ready(()).await;
     println!("{cents}");
     Ok(())
 }
