@@ -2,7 +2,8 @@
 //!
 //! A gap is forgotten only on proof. Its writer had a transaction id before it drew the position, so any id
 //! drawn after the gap was seen, its *fence*, is higher. Once a read finds the gap empty, and every
-//! transaction below the fence had ended in that read's snapshot, the writer rolled back.
+//! transaction below the fence had ended in that read's snapshot, the writer rolled back. Only the primary's
+//! snapshots can show that, so the store refuses to read from a standby.
 //!
 //! A fence holds for every position below the newest that was visible before it, so in a backlog one serves for
 //! the gaps that are still to be met.

@@ -10,6 +10,7 @@ use super::{
     AnyTransaction, Store,
     database::{AnyConnection, AnyPool, AnyPooled, AnyRow, each_driver},
     handling::GUARD,
+    outage::name_standby,
     query::{Query, Row, within},
 };
 
@@ -27,7 +28,7 @@ const SQLITE_STINT: Duration = Duration::from_secs(1);
 /// What a connection is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// Reading from one snapshot.
+    /// Reading from one snapshot of the primary.
     Read,
     /// Leases, claims and other short writes.
     Write,
@@ -39,7 +40,7 @@ pub(crate) enum Access {
     Handler(Duration),
     /// An operator's work, which may search a whole table or wait for a handler.
     Operator,
-    /// Like `Operator`, for reading.
+    /// Like `Operator`, for reading. It alone may be served by a standby.
     OperatorRead,
     /// Migrations, which take as long as they take.
     Schema,
@@ -48,6 +49,17 @@ pub(crate) enum Access {
 impl Access {
     fn only_reads(self) -> bool {
         matches!(self, Self::Read | Self::WorkerRead | Self::OperatorRead)
+    }
+
+    /// What follows the isolation level. A standby lags, and its snapshots list no running transactions, so nothing
+    /// may be decided by what it says. It refuses a write by itself.
+    fn mode(self) -> &'static str {
+        match self {
+            // Asking for the right to write tells a standby apart, at the cost of no query.
+            Self::Read | Self::WorkerRead => "READ WRITE; SET TRANSACTION READ ONLY",
+            Self::OperatorRead => "READ ONLY",
+            _ => "",
+        }
     }
 
     fn statement_timeout(self) -> Duration {
@@ -71,7 +83,7 @@ impl Access {
                 millis(idle)
             )
         };
-        let isolation = if self.only_reads() { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
+        let isolation = if self.only_reads() { "REPEATABLE READ" } else { "READ COMMITTED" };
         let settings = match self {
             Self::Schema => "SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning".into(),
             Self::Handler(timeout) => format!(
@@ -85,7 +97,7 @@ impl Access {
                 timeouts(self.statement_timeout(), GRACE)
             ),
         };
-        format!("BEGIN ISOLATION LEVEL {isolation}; {settings}")
+        format!("BEGIN ISOLATION LEVEL {isolation} {}; {settings}", self.mode())
     }
 
     fn begin_sqlite(self) -> &'static str {
@@ -149,7 +161,8 @@ impl Store {
         // A serializable read could fail the host's writers.
         let template = &if self.is_postgres() {
             format!(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {}; {template}",
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED {}; SET LOCAL statement_timeout = {}; {template}",
+                access.mode(),
                 access.statement_timeout().as_millis()
             )
         } else {
@@ -157,8 +170,11 @@ impl Store {
         };
         connection.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut connection.pooled, |inner| same!(AnyConnection)(inner));
-        let rows =
-            Query::new(inner, self.schema(), template, access.deadline()).unprepared().all(read).await?;
+        let rows = Query::new(inner, self.schema(), template, access.deadline())
+            .unprepared()
+            .all(read)
+            .await
+            .map_err(name_standby)?;
         connection.in_doubt = false;
         Ok(rows)
     }
@@ -194,7 +210,9 @@ impl Connection<'_> {
         self.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut self.pooled, |connection| {
             same!(AnyTransaction)(
-                within(access.deadline(), connection.begin_with(AssertSqlSafe(begin))).await?,
+                within(access.deadline(), connection.begin_with(AssertSqlSafe(begin)))
+                    .await
+                    .map_err(name_standby)?,
             )
         });
         Ok(Tx { inner, store, access, in_doubt: &mut self.in_doubt })

@@ -57,6 +57,16 @@ pub(crate) fn is_aborted(error: &sqlx::Error) -> bool {
     code_of(error).is_some_and(|code| code == "25P02")
 }
 
+/// For the start of one of our transactions, where all that a server may not support is `READ WRITE`.
+pub(super) fn name_standby(error: sqlx::Error) -> sqlx::Error {
+    const STANDBY: &str = "the server is a standby, in recovery: send every connection to the primary";
+    if code_of(&error).is_some_and(|code| code == "0A000") {
+        sqlx::Error::Configuration(STANDBY.into())
+    } else {
+        error
+    }
+}
+
 fn trouble_of_code(code: &str) -> Option<Trouble> {
     match code {
         // PostgreSQL: disk full, too many connections, starting up. SQLite: busy in its forms, full.

@@ -3,14 +3,27 @@
 use std::{
     ffi::OsStr,
     fs,
-    io::{BufRead as _, BufReader},
+    io::{self, BufRead as _, BufReader},
     os::unix::{fs::MetadataExt as _, process::CommandExt as _},
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use sqlx::{ConnectOptions as _, postgres::PgConnectOptions};
+use sqlx::{
+    ConnectOptions as _,
+    postgres::{PgConnectOptions, PgSslMode},
+};
+use tokio::{
+    io::{AsyncReadExt as _, AsyncWriteExt as _},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 
+use super::unprepared;
 use crate::{
     programs::process::Process,
     support::{Proxy, eventually, spawn},
@@ -106,6 +119,77 @@ impl Cluster {
 
     pub(super) fn options(&self) -> PgConnectOptions {
         self.url.parse().unwrap()
+    }
+}
+
+/// Sends read-only transactions to a standby while it is told to, and all others to the primary.
+pub(super) struct Balancer {
+    pub url: String,
+    splitting: Arc<AtomicBool>,
+    _task: JoinSet<()>,
+}
+
+impl Balancer {
+    pub(super) async fn between(primary: &Cluster, standby: &Cluster) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let options = primary.options().port(listener.local_addr().unwrap().port());
+        // One server would not know a statement that was prepared on the other.
+        let url = unprepared(options.ssl_mode(PgSslMode::Disable).to_url_lossy().as_str());
+        let ports = [primary, standby].map(|server| server.options().get_port());
+        let (splitting, mut task) = (Arc::<AtomicBool>::default(), JoinSet::new());
+        let shared = splitting.clone();
+        task.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(balance(client, ports, shared.clone()));
+            }
+        });
+        Self { url, splitting, _task: task }
+    }
+
+    pub(super) fn split(&self, splitting: bool) {
+        self.splitting.store(splitting, Ordering::Relaxed);
+    }
+}
+
+async fn balance(mut client: TcpStream, ports: [u16; 2], splitting: Arc<AtomicBool>) -> io::Result<()> {
+    const ASKS_FOR_PASSWORD: &[u8] = b"R\0\0\0\x08\0\0\0\x03";
+    const READY: &[u8] = b"Z\0\0\0\x05I";
+    let connect = |port| TcpStream::connect(("127.0.0.1", port));
+    let mut servers = [connect(ports[0]).await?, connect(ports[1]).await?];
+    servers.iter().chain([&client]).try_for_each(|socket| socket.set_nodelay(true))?;
+    let (mut request, mut reply) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
+    // The client logs in to both, and hears one.
+    for end in [ASKS_FOR_PASSWORD, READY] {
+        client.read_buf(&mut request).await?;
+        for server in &mut servers {
+            server.write_all(&request).await?;
+            reply.clear();
+            while !reply.ends_with(end) {
+                (server.read_buf(&mut reply).await? > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
+            }
+        }
+        client.write_all(&reply).await?;
+        request.clear();
+    }
+    let mut chosen = 0;
+    loop {
+        request.clear();
+        reply.clear();
+        tokio::select! {
+            read = client.read_buf(&mut request) => {
+                (read? > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
+                let text = String::from_utf8_lossy(&request);
+                if text.contains("ISOLATION LEVEL") {
+                    chosen = usize::from(text.contains("READ ONLY") && splitting.load(Ordering::Relaxed));
+                }
+                servers[chosen].write_all(&request).await?;
+            }
+            read = servers[chosen].read_buf(&mut reply) => {
+                (read? > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
+                client.write_all(&reply).await?;
+            }
+        }
     }
 }
 

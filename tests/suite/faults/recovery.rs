@@ -1,8 +1,16 @@
-//! A real server that restarts, crashes, gives way to a replica, or is restored elsewhere.
+//! A real server that restarts, crashes, gives way to a replica, shares its clients with one, or is restored elsewhere.
+
+use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{World, cluster::Cluster, service::Service, steps, traffic::Traffic};
+use super::{
+    World,
+    cluster::{Balancer, Cluster},
+    service::Service,
+    steps,
+    traffic::Traffic,
+};
 use crate::support::{Broker, Proxy, Step, TestDatabase, eventually, step};
 
 impl World {
@@ -76,6 +84,58 @@ async fn a_lagging_replica_is_promoted_and_the_effects_that_it_lacks_come_again_
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lagging_replica_is_promoted_and_the_effects_that_it_lacks_come_again_from_the_log() {
     fail_over(false).await;
+}
+
+/// A standby's snapshot lists no running transactions, so every gap looks abandoned in it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_relay_whose_reads_reach_a_standby_waits_and_keeps_its_gaps() {
+    let primary = Cluster::start().await;
+    let world = World::at(&primary.url).await;
+    let (standby, _link) = primary.replica().await;
+    let balancer = Balancer::between(&primary, &standby).await;
+    let mut fills_a_gap = world.pool.begin().await.unwrap();
+    Step::write(&mut fills_a_gap, &[step("late", 1)]).await.unwrap();
+    world.write(steps(0..5)).await;
+    standby.catch_up_with(&primary).await;
+    let service = Service::of(&world).on(&balancer.url).start();
+    eventually!(world.count("effects").await == 5 && world.count("omnibox.gaps").await == 1);
+
+    balancer.split(true);
+    world.write(steps(10..20)).await;
+    let refuses = |line: &str| line.contains("could not relay") && line.contains("is a standby");
+    eventually!(service.log().lines().any(refuses) || world.count("omnibox.gaps").await == 0);
+    assert_eq!(world.count("omnibox.gaps").await, 1, "its writer is still at work");
+
+    fills_a_gap.commit().await.unwrap();
+    balancer.split(false);
+    world.check_at_rest().await;
+    service.signal(Signal::TERM).await.success();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_is_not_pruned_by_a_retention_that_only_a_standby_still_has() {
+    let primary = Cluster::start().await;
+    let world = World::at(&primary.url).await;
+    let usual = world.admin.retention().await.unwrap();
+    let mut short = usual;
+    short.events = Duration::from_secs(1);
+    world.admin.set_retention(short).await.unwrap();
+    let (standby, link) = primary.replica().await;
+    link.set_up(false);
+    world.admin.set_retention(usual).await.unwrap();
+    let balancer = Balancer::between(&primary, &standby).await;
+    world.write(steps(0..5)).await;
+    world.execute("UPDATE omnibox.log SET created_at = created_at - interval '1 hour'").await;
+    let service = Service::of(&world).on(&balancer.url).start();
+    world.check_at_rest().await;
+
+    balancer.split(true);
+    let refuses = |line: &str| line.contains("could not prune") && line.contains("is a standby");
+    eventually!({
+        world.execute("UPDATE omnibox.chores SET due_at = now()").await;
+        service.log().lines().any(refuses) || world.count("omnibox.log").await < 5
+    });
+    assert_eq!(world.count("omnibox.log").await, 5);
 }
 
 #[tokio::test(flavor = "multi_thread")]
