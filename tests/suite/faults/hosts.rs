@@ -7,13 +7,14 @@ use std::{
     time::Duration,
 };
 
+use omnibox::{Handlers, On};
 use rustix::process::Signal;
-use sqlx::{ConnectOptions as _, Sqlite};
+use sqlx::{ConnectOptions as _, Postgres, Sqlite};
 
-use super::{World, cluster::Cluster, service::Service, steps, traffic::Traffic, unprepared};
+use super::{World, cluster::Cluster, service::Service, steps, traffic::Traffic};
 use crate::{
     programs::process::Process,
-    support::{eventually, spawn},
+    support::{Running, Step, eventually, quick_retry, spawn},
 };
 
 /// Two replicas under load, one of which is killed.
@@ -69,10 +70,8 @@ async fn two_processes_share_a_sqlite_file_with_a_writer() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PgBouncer: run scripts/check-hosts"]
-async fn everything_goes_through_pgbouncer_in_transaction_mode() {
-    let cluster = Cluster::start().await;
+/// PgBouncer as docs/faults.md sets it up, and its URL.
+async fn pgbouncer(cluster: &Cluster) -> (Process, String) {
     let (server, port) =
         (cluster.options(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
     let password = server.to_url_lossy().password().unwrap().to_owned();
@@ -81,17 +80,66 @@ async fn everything_goes_through_pgbouncer_in_transaction_mode() {
     let settings = format!(
         "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
          unix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 6\n\
-         server_round_robin = 1\nignore_startup_parameters = extra_float_digits\n",
+         server_round_robin = 1\nignore_startup_parameters = extra_float_digits\nmax_prepared_statements = 200\n",
         server.get_port()
     );
     fs::write(cluster.folder().join("pgbouncer.ini"), settings).unwrap();
     let mut pgbouncer = Process::start(cluster.command("pgbouncer").arg("pgbouncer.ini"));
     pgbouncer.logs("process up").await;
+    (pgbouncer, server.port(port).to_url_lossy().into())
+}
 
-    let (world, url) = (World::at(&cluster.url).await, unprepared(server.port(port).to_url_lossy().as_str()));
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer: run scripts/check-hosts"]
+async fn everything_goes_through_pgbouncer_in_transaction_mode() {
+    let cluster = Cluster::start().await;
+    let (world, (_pgbouncer, url)) = (World::at(&cluster.url).await, pgbouncer(&cluster).await);
     world.execute("DROP SCHEMA omnibox CASCADE").await;
     omnibox::Admin::new(sqlx::PgPool::connect(&url).await.unwrap()).migrate().await.unwrap();
     survives_a_kill(&world, &Service::of(&world).on(&url)).await;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, sqlx::Type)]
+#[sqlx(type_name = "parity", rename_all = "lowercase")]
+enum Parity {
+    Even,
+    Odd,
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer: run scripts/check-hosts"]
+async fn a_handler_behind_pgbouncer_binds_and_reads_an_enum_column() {
+    let cluster = Cluster::start().await;
+    let (world, (_pgbouncer, url)) = (World::at(&cluster.url).await, pgbouncer(&cluster).await);
+    world.execute("CREATE TYPE parity AS ENUM ('even', 'odd'); ALTER TABLE effects ADD parity parity").await;
+    let handlers =
+        Handlers::<(), Postgres>::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, _| {
+            Box::pin(async move {
+                // Read first: sqlx looks a type up once on a connection, and at another moment if it is bound.
+                let parity = sqlx::query_scalar("SELECT (enum_range(NULL::parity))[$1 % 2 + 1]");
+                let parity: Parity = parity.bind(step.n).fetch_one(&mut **tx).await?;
+                let insert = sqlx::query("INSERT INTO effects (key, n, parity) VALUES ($1, $2, $3)");
+                insert.bind(&step.key).bind(step.n).bind(parity).execute(&mut **tx).await?;
+                Ok(())
+            })
+        });
+    let pool = sqlx::PgPool::connect(&url).await.unwrap();
+    // A second attempt would hide a statement that fails once on each connection.
+    let group = world.settings().retry(quick_retry(1));
+    let service = Running::start(world.builder_on(pool).relay().consume(group, handlers, ())).await;
+    world.write(steps(0..200)).await;
+    eventually!(world.count("effects").await == 200 || world.count("omnibox.messages").await > 0);
+    let stored = world.stored().await;
+    assert!(stored.is_empty(), "{}", stored[0].setbacks[0].error);
+    world.check_at_rest().await;
+    service.stop().await;
+
+    // Outside a transaction, each of its round trips may reach another of the server's connections.
+    let pool = sqlx::PgPool::connect(&url).await.unwrap();
+    for (n, expected) in [(0, Parity::Even), (199, Parity::Odd)] {
+        let read = sqlx::query_scalar::<_, Parity>("SELECT parity FROM effects WHERE n = $1").bind(n);
+        assert_eq!(read.fetch_one(&pool).await.unwrap(), expected);
+    }
 }
 
 fn with_clock<'a>(command: &'a mut Command, offset: &str) -> &'a mut Command {
