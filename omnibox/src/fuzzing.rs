@@ -141,7 +141,7 @@ fn log_row(parts: &[&[u8]]) {
     };
     let message = Message::read(row.to_record(), Origin::default());
     assert_eq!((message.mark, message.version, message.occurred_at()), (row.id, Some(3), row.occurred_at));
-    assert_eq!(message.payload(), payload.strip_prefix('\u{feff}').unwrap_or(&payload).as_bytes());
+    assert_eq!(message.payload(), payload.trim_prefix('\u{feff}').as_bytes());
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, EventSchema)]

@@ -4,7 +4,6 @@
 
 use std::{
     collections::{HashMap, VecDeque, hash_map::Entry},
-    convert::Infallible,
     pin::pin,
     time::Duration,
 };
@@ -259,7 +258,7 @@ impl Board {
 
     /// Lets parked arrivals through one by one: the oldest and the newest in turn, so that a healthy key
     /// is found even behind many that keep failing.
-    pub(super) async fn probe(&self) -> Infallible {
+    pub(super) async fn probe(&self) -> ! {
         let mut newest = false;
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;

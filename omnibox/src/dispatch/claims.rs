@@ -1,9 +1,6 @@
 //! Finds stored messages that are due, and keeps other replicas off them while they run here.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::{Dispatcher, job::Stored, lanes::Held};
 use crate::{
@@ -25,7 +22,7 @@ const MOST_AHEAD: usize = 256;
 const AHEAD_POLL: Duration = Duration::from_millis(50);
 
 impl Dispatcher {
-    pub(super) async fn claim_due(&self) -> Infallible {
+    pub(super) async fn claim_due(&self) -> ! {
         let mut patience = Patience::new();
         let duty = self
             .context
@@ -105,7 +102,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    pub(super) async fn renew_claims(&self) -> Infallible {
+    pub(super) async fn renew_claims(&self) -> ! {
         let Self { context, queue, .. } = self;
         loop {
             tokio::time::sleep(context.process.lease / 3).await;

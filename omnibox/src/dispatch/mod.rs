@@ -217,7 +217,7 @@ impl Dispatcher {
         }
         tokio::select! {
             finished = join_all(workers) => finished?,
-            (never, ..) = async { tokio::join!(self.claim_due(), self.renew_claims(), self.board.probe()) } => match never {},
+            (never, ..) = async { tokio::join!(self.claim_due(), self.renew_claims(), self.board.probe()) } => never,
         }
         self.release_claims().await;
         Ok(())

@@ -155,6 +155,6 @@ fn read_time(text: &str) -> Option<DateTime<Utc>> {
 /// `2`, `v2` and `2.1.0` are all version 2.
 fn read_version(text: &[u8]) -> Option<u32> {
     let text = str::from_utf8(text).ok()?;
-    let major = text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').next()?;
+    let major = text.trim_prefix(['v', 'V']).split('.').next()?;
     major.parse().ok().filter(|&version| names::check_version(version).is_ok())
 }

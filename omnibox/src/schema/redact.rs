@@ -128,7 +128,7 @@ pub(super) fn reason(error: &serde_json::Error, declared: &Declared) -> String {
         Category::Data => {}
     }
     let message = error.to_string();
-    let message = message.strip_suffix(&place).unwrap_or(&message);
+    let message = message.trim_suffix(&place);
     let Some((start, fault)) = FAULTS.iter().find(|(start, _)| message.starts_with(start)) else {
         return "the value is invalid".into();
     };

@@ -42,7 +42,7 @@ impl Samples<'_> {
             let json = fs::read(&path).map_err(SchemaError::at(&path))?;
             let frozen =
                 locked.filter(|locked| locked.key.is_some()).and_then(|locked| locked.samples.get(&name));
-            match (self.key_of(id, json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json)), frozen) {
+            match (self.key_of(id, json.trim_prefix("\u{feff}".as_bytes())), frozen) {
                 (Err(error), _) => problems.push(format!(
                     "{} fails: {}. Fix the code, or the sample if no real message looks like it.",
                     path.display(),

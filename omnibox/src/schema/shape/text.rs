@@ -156,5 +156,5 @@ pub(super) fn canonical(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();
     let json = value.to_string().replace('|', r"\u007c");
-    json.strip_suffix(".0").unwrap_or(&json).into()
+    json.trim_suffix(".0").into()
 }
