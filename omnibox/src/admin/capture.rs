@@ -25,7 +25,7 @@ impl Admin {
     /// # Errors
     /// Those of [`capture`](Self::capture).
     pub async fn capture_sql(&self, capture: &Capture) -> Result<String> {
-        transact!(self.store, Read, |tx| tx.capture_sql(capture).await?)
+        transact!(self.store, Report, |tx| tx.capture_sql(capture).await?)
     }
 
     /// Removes the triggers for the capture's table and topic, and returns whether there were any.

@@ -53,7 +53,7 @@ impl Admin {
     /// groups, pruning and, given a broker, the topics: that they exist, are as declared, and cannot lose a record that they
     /// have acknowledged. Errors come first. It changes nothing.
     pub async fn doctor(&self, role: Option<&str>, broker: Option<Transport>) -> Result<Vec<Finding>> {
-        let (settings, grants, own_grants) = transact!(self.store, Read, |tx| {
+        let (settings, grants, own_grants) = transact!(self.store, Report, |tx| {
             (tx.flawed_settings().await?, tx.missing_grants(role).await?, tx.missing_grants(None).await?)
         })?;
         let mut findings: Vec<Finding> = settings.into_iter().chain(grants).map(Finding::from).collect();
@@ -78,7 +78,7 @@ impl Admin {
     async fn examine(&self, queues: &[QueueRow], broker: Option<Transport>) -> Result<Vec<Finding>> {
         let status = self.status().await?;
         let mut findings = stalls(&status);
-        transact!(self.store, Read, |tx| {
+        transact!(self.store, Report, |tx| {
             if let Err(Error::SequenceBehind { schema }) = tx.log_head(0).await {
                 let problem =
                     "the log's sequence stands below positions already used, so nothing is relayed or pruned";

@@ -57,7 +57,7 @@ impl Admin {
     /// What the broker dropped before the group had read it.
     pub async fn lost_ranges(&self, group: &str) -> Result<Vec<LostRange>> {
         let group = self.find(&Queue::group(group)).await?;
-        transact!(self.store, Read, |tx| tx.losses(group.id).await?)
+        transact!(self.store, Report, |tx| tx.losses(group.id).await?)
     }
 
     async fn queues_for(&self, which: &Messages) -> Result<Vec<QueueRow>> {

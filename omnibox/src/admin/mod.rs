@@ -169,7 +169,7 @@ impl Admin {
 
     async fn queues(&self) -> Result<Vec<QueueRow>> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, Read, |tx| tx.queues().await?)
+        transact!(self.store, Report, |tx| tx.queues().await?)
     }
 
     async fn find(&self, queue: &Queue) -> Result<QueueRow> {

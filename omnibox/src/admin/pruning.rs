@@ -13,7 +13,7 @@ impl Admin {
     /// The ages that every service on these tables prunes by.
     pub async fn retention(&self) -> Result<Retention> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, Read, |tx| tx.retention().await?)
+        transact!(self.store, Report, |tx| tx.retention().await?)
     }
 
     /// Sets them. They are kept in the database, until they are set again.

@@ -96,7 +96,7 @@ impl Admin {
     /// are estimates.
     pub async fn status(&self) -> Result<Status> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, Read, |tx| {
+        transact!(self.store, Report, |tx| {
             let (at, mut relays, mut groups) = (tx.now().await?, Vec::new(), Vec::new());
             for row in tx.queues().await? {
                 let queue = queue_status(&mut tx, &row, at).await?;
@@ -125,8 +125,10 @@ impl Admin {
     /// How far a group is behind on each partition that the broker has of its topics.
     pub async fn lag(&self, group: &str, transport: impl Into<Transport>) -> Result<Vec<PartitionLag>> {
         let (transport, row) = (transport.into(), self.find(&Queue::group(group)).await?);
-        let (streams, mut saved) =
-            transact!(self.store, Read, |tx| (tx.streams(row.id).await?, tx.saved_positions(row.id).await?))?;
+        let (streams, mut saved) = transact!(self.store, Report, |tx| (
+            tx.streams(row.id).await?,
+            tx.saved_positions(row.id).await?
+        ))?;
         let mut lags = Vec::new();
         for (topic, _) in streams {
             let found = transport.0.offsets(group, &topic, None).await?.unwrap_or_default();

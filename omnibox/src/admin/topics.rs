@@ -14,7 +14,7 @@ impl Admin {
     /// The topics that services on these tables, or operators, have declared, by name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, Read, |tx| tx.topics().await?)
+        transact!(self.store, Report, |tx| tx.topics().await?)
     }
 
     /// Declares a topic, in place of any declaration of its name. It changes nothing on the broker.
@@ -61,7 +61,6 @@ impl Admin {
             match transport.0.create_topic(topic).await? {
                 Ok(false) => {}
                 Ok(true) => {
-                    tracing::info!(%topic, "created a topic");
                     self.record("create topic", topic, 0).await?;
                     created.push(topic.clone());
                 }

@@ -8,7 +8,6 @@ mod start;
 
 use std::{
     collections::HashMap,
-    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -159,8 +158,8 @@ impl Inbox {
         tokio::select! {
             () = context.stop.cancelled() => {}
             error = self.take_in(&mut deliveries, &mut handovers) => return Err(error),
-            never = self.save_progress() => match never {},
-            never = self.give_bookmarks(asks) => match never {},
+            never = self.save_progress() => never,
+            never = self.give_bookmarks(asks) => never,
         }
         join_all(handovers).await?;
         drop(deliveries);
@@ -256,7 +255,7 @@ impl Inbox {
         Some(())
     }
 
-    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> Infallible {
+    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> ! {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
         while let Some((topics, reply)) = asks.recv().await {
             let read = || start::starts(&context.store, *queue, &topics);
@@ -269,7 +268,7 @@ impl Inbox {
         std::future::pending().await
     }
 
-    async fn save_progress(&self) -> Infallible {
+    async fn save_progress(&self) -> ! {
         loop {
             tokio::time::sleep(SAVE_INTERVAL).await;
             let partitions: Vec<_> = self.partitions.lock().values().cloned().collect();

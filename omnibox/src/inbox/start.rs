@@ -25,7 +25,7 @@ pub(super) async fn starts(store: &Store, group: QueueId, topics: &[AssignedTopi
                 Continuity::Moved => {
                     tracing::warn!(
                         topic,
-                        "the topic is on another cluster now, whose offsets the group goes by"
+                        "the topic has another cluster or name now, so the group goes by the broker's offsets"
                     )
                 }
             }

@@ -21,10 +21,12 @@ impl Position {
     }
 }
 
-/// What tells a topic from another of its name. A part is `None` where the broker has not told.
+/// What tells a topic from another that has its name in the code. A part is `None` where the broker has not told.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TopicId {
     pub cluster: Option<String>,
+    /// Its name there, which a prefix or a mapping can change.
+    pub name: Option<String>,
     pub topic: Option<Uuid>,
 }
 
@@ -34,7 +36,7 @@ pub(crate) enum Continuity {
     Same,
     /// It has been deleted and created again.
     Recreated,
-    /// It is on another cluster.
+    /// It is on another cluster, or has another name there.
     Moved,
 }
 
@@ -50,7 +52,7 @@ impl Saved {
         fn differ<T: PartialEq>(saved: &Option<T>, found: &Option<T>) -> bool {
             saved.is_some() && found.is_some() && saved != found
         }
-        if differ(&self.id.cluster, &found.cluster) {
+        if differ(&self.id.cluster, &found.cluster) || differ(&self.id.name, &found.name) {
             Continuity::Moved
         } else if differ(&self.id.topic, &found.topic) {
             Continuity::Recreated

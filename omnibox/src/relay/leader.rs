@@ -1,7 +1,6 @@
 //! One term as a relay's leader: reading, sending and saving side by side.
 
 use std::{
-    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -89,13 +88,13 @@ pub(super) async fn lead(
     tokio::select! {
         ended = leader.save(lease) => ended,
         Some(read) = reader.join_next() => read.map_err(Error::task)?.map(|()| Ended::Outdated),
-        never = leader.send(pages) => match never {},
-        never = leader.recover() => match never {},
+        never = leader.send(pages) => never,
+        never = leader.recover() => never,
     }
 }
 
 impl Leader<'_> {
-    async fn send(&self, mut pages: mpsc::Receiver<Page>) -> Infallible {
+    async fn send(&self, mut pages: mpsc::Receiver<Page>) -> ! {
         let (Dispatcher { context, policy, .. }, mut spans) = (self.dispatcher, Sends::default());
         loop {
             let admitting = self.window.lock().has_room() && !context.stop.is_cancelled();
@@ -140,7 +139,7 @@ impl Leader<'_> {
 
     /// While the broker is out, failed events stay where they are. If it answers, the fault is a topic's or a
     /// record's, and they are stored as waiting so that they cannot pin the cursor.
-    async fn recover(&self) -> Infallible {
+    async fn recover(&self) -> ! {
         let stop = &self.dispatcher.context.stop;
         loop {
             self.any_failed.notified().await;

@@ -70,7 +70,7 @@ impl<DB: Database> Builder<DB> {
     }
 
     /// Declares a topic of the service's transport. The service creates it as it starts, if it is missing, and
-    /// [`Admin::doctor`] says how one that exists differs. No other topic is ever created.
+    /// [`Admin::doctor`] says how one that exists differs. By default no other topic is created.
     pub fn topic(mut self, topic: Topic) -> Self {
         self.topics.push(topic);
         self

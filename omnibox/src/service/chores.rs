@@ -1,6 +1,6 @@
 //! Retention: every replica looks for it, and one at a time does it.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -20,7 +20,7 @@ const TABLES_EVERY: Duration = Duration::from_mins(1);
 const MARKS_EVERY: Duration = Duration::from_hours(6);
 
 impl Run {
-    pub(super) async fn do_chores(&self) -> Infallible {
+    pub(super) async fn do_chores(&self) -> ! {
         // Apart, so that a long round of the marks does not keep the log waiting.
         tokio::join!(self.again_and_again(Self::prune_tables), self.again_and_again(Self::prune_marks)).0
     }
@@ -30,7 +30,7 @@ impl Run {
         tokio::join!(self.prune_tables(), self.prune_marks());
     }
 
-    async fn again_and_again<'a, F: Future>(&'a self, chore: impl Fn(&'a Self) -> F) -> Infallible {
+    async fn again_and_again<'a, F: Future>(&'a self, chore: impl Fn(&'a Self) -> F) -> ! {
         loop {
             tokio::time::sleep(self.shared.process.lease.min(TABLES_EVERY)).await;
             chore(self).await;

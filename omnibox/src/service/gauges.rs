@@ -1,7 +1,7 @@
 //! The metrics that are read from the tables and the broker. Each process gives them for every queue of its schema,
 //! so that one that nothing runs is seen too.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use metrics::Gauge;
 
@@ -18,13 +18,13 @@ use crate::{
 const LAG_EVERY: u32 = 3;
 
 impl Run {
-    pub(super) async fn measure(&self) -> Infallible {
+    pub(super) async fn measure(&self) -> ! {
         let (admin, every) =
             (Admin::of(self.shared.store.clone()), self.shared.process.lease.min(Duration::from_mins(1)));
         tokio::join!(self.measure_tables(&admin, every), self.measure_lag(&admin, every * LAG_EVERY)).0
     }
 
-    async fn measure_tables(&self, admin: &Admin, every: Duration) -> Infallible {
+    async fn measure_tables(&self, admin: &Admin, every: Duration) -> ! {
         let mut known = HashMap::new();
         loop {
             tokio::time::sleep(every).await;
@@ -74,7 +74,7 @@ impl Run {
         gauges
     }
 
-    async fn measure_lag(&self, admin: &Admin, every: Duration) -> Infallible {
+    async fn measure_lag(&self, admin: &Admin, every: Duration) -> ! {
         loop {
             tokio::time::sleep(every).await;
             for (unit, _) in &self.units {

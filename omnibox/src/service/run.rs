@@ -1,7 +1,6 @@
 //! A service from one start to one stop.
 
 use std::{
-    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -101,7 +100,7 @@ impl Run {
     }
 
     /// Says that this process is running, and reads what operators have changed.
-    async fn call_the_roll(&self) -> Infallible {
+    async fn call_the_roll(&self) -> ! {
         let Context { store, process, health, .. } = &self.shared;
         let (duty, mut stayed) = (health.duty("the async runtime", RUNTIME_STALL), Instant::now());
         loop {

@@ -97,8 +97,6 @@ impl Unit {
 
     /// Runs until the service stops.
     pub(super) async fn supervise(&self, run: &Run, manned: &Manned) -> Result<()> {
-        let (Self::Relay(_, transport) | Self::Group(_, transport, _)) = self;
-        run.shared.stop.run_until_cancelled(run.topics.first_try(transport)).await;
         let ended = self.serve_each_era(run, manned).await;
         self.leave(run).await;
         ended
@@ -110,6 +108,8 @@ impl Unit {
         while let Some(entered) = stop.run_until_cancelled(self.enter(run)).await {
             match entered {
                 Ok(Some(queues)) => {
+                    let (Self::Relay(_, transport) | Self::Group(_, transport, _)) = self;
+                    stop.run_until_cancelled(run.topics.first_try(transport)).await;
                     let served = self.serve(run, &queues, manned).await;
                     *manned.lock() = None;
                     served?;

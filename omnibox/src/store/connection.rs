@@ -30,6 +30,8 @@ const SQLITE_STINT: Duration = Duration::from_secs(1);
 pub(crate) enum Access {
     /// Reading from one snapshot of the primary.
     Read,
+    /// Like `Read`, for what is only shown to an operator. A standby may serve it.
+    Report,
     /// Leases, claims and other short writes.
     Write,
     /// Writing on behalf of a message, within the workers' share of the pool.
@@ -40,7 +42,7 @@ pub(crate) enum Access {
     Handler(Duration),
     /// An operator's work, which may search a whole table or wait for a handler.
     Operator,
-    /// Like `Operator`, for reading. It alone may be served by a standby.
+    /// Like `Operator`, for reading. A standby may serve it.
     OperatorRead,
     /// Migrations, which take as long as they take.
     Schema,
@@ -48,7 +50,7 @@ pub(crate) enum Access {
 
 impl Access {
     fn only_reads(self) -> bool {
-        matches!(self, Self::Read | Self::WorkerRead | Self::OperatorRead)
+        matches!(self, Self::Read | Self::Report | Self::WorkerRead | Self::OperatorRead)
     }
 
     /// What follows the isolation level. A standby lags, and its snapshots list no running transactions, so nothing
@@ -57,7 +59,7 @@ impl Access {
         match self {
             // Asking for the right to write tells a standby apart, at the cost of no query.
             Self::Read | Self::WorkerRead => "READ WRITE; SET TRANSACTION READ ONLY",
-            Self::OperatorRead => "READ ONLY",
+            Self::Report | Self::OperatorRead => "READ ONLY",
             _ => "",
         }
     }
@@ -127,7 +129,7 @@ impl Store {
             // SQLite's own waiting is not fair.
             Access::Write | Access::Operator | Access::Schema => !self.is_postgres(),
             Access::WorkerRead => self.is_postgres(),
-            Access::Read | Access::OperatorRead => false,
+            Access::Read | Access::Report | Access::OperatorRead => false,
         };
         let share = if shared { self.0.worker_share.acquire().await.ok() } else { None };
         if shared && !self.is_postgres() {

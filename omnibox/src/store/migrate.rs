@@ -62,7 +62,7 @@ impl Store {
     }
 
     pub(crate) async fn applied_migrations(&self) -> Result<usize> {
-        transact!(self, Read, |tx| tx.applied_migrations().await?.unwrap_or(0))
+        transact!(self, Report, |tx| tx.applied_migrations().await?.unwrap_or(0))
     }
 
     /// Returns whether that changed anything.

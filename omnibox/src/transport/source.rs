@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -62,7 +61,7 @@ impl<S: Source> Broker for Subscriber<S> {
         let run = async move {
             let _leaving = leaving;
             tokio::select! {
-                never = member.receive(&group, &topics, topics_in_use, &sender) => match never {},
+                never = member.receive(&group, &topics, topics_in_use, &sender) => never,
                 () = member.acknowledge(finished, &sender) => {}
             }
         };
@@ -85,7 +84,7 @@ impl<S: Source> Member<S> {
         topics: &[String],
         mut in_use: Acknowledging,
         inbox: &mpsc::Sender<Vec<Delivery>>,
-    ) -> Infallible {
+    ) -> ! {
         // A record without an id is known by its offset, so no two members may count alike.
         let mut offset = (uuid::Uuid::new_v4().as_u64_pair().1 << 2 >> 2) as i64;
         let (mut patience, never) = (Patience::new(), CancellationToken::new());

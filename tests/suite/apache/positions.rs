@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::{World, world};
 use crate::{
     faults::{Service, steps},
-    support::{Raw, eventually, step},
+    support::{Raw, Running, eventually, step},
 };
 
 impl World {
@@ -147,4 +147,25 @@ async fn a_group_that_the_broker_has_forgotten_goes_on_from_the_databases_offset
     let service = world.consume(world.handlers(|_| Ok(()))).await;
     world.check_effects().await;
     assert_eq!(service.stats.duplicates(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+async fn a_group_that_is_mapped_to_another_topic_has_lost_nothing_that_expired_there() {
+    let world = world(1).await;
+    let service = world.consume(world.handlers(|_| Ok(()))).await;
+    world.feed(0..100).await;
+    world.check_effects().await;
+    service.stop().await;
+
+    world.broker.create_topic("renamed", 1).await;
+    world.broker.produce("renamed", steps(1000..1020).map(|step| step.raw())).await;
+    world.broker.expire("renamed", 0).await;
+    world.expect(steps(100..250)).await;
+    world.broker.produce("renamed", steps(100..250).map(|step| step.raw())).await;
+    let kafka = world.broker.kafka().map_topic("steps", world.broker.on_broker("renamed"));
+    let builder = omnibox::Omnibox::builder(world.pool.clone(), kafka);
+    let _service = Running::start(builder.consume(world.settings(), world.handlers(|_| Ok(())), ())).await;
+    world.check_effects().await;
+    assert_eq!(world.lost().await, []);
 }

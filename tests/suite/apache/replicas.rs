@@ -141,6 +141,26 @@ async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was
     assert_eq!(service.stats.duplicates(), 0, "it goes back no further than it must");
 }
 
+/// librdkafka takes the new topic's leader for outdated, since the old one's epoch was higher.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+async fn a_service_follows_a_topic_that_is_created_again_on_another_node() {
+    let (world, _turn) = turn(1).await;
+    let old = world.broker.leaders("steps")[0];
+    world.broker.node("stop", old);
+    let service = Service::of(&world).set("session.timeout.ms", "45000").start();
+    world.write([step("a", 1)]).await;
+    world.check_effects().await;
+
+    service.send(rustix::process::Signal::STOP);
+    let other = 6 - old - world.broker.leaders("steps")[0];
+    world.broker.delete_topic("steps").await;
+    world.broker.create_topic_with("steps", 1, Variable(&[&[other]]), &[]).await;
+    service.send(rustix::process::Signal::CONT);
+    world.write([step("a", 2), step("a", 3)]).await;
+    world.check_effects().await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn the_doctor_names_each_setting_that_can_lose_a_record_and_a_declared_topic_has_none() {

@@ -34,7 +34,7 @@ async fn many_replicas_migrate_at_once_beside_the_hosts_own_migrations() {
         tokio::spawn(async move { admin.migrate().await.unwrap() })
     });
     let applied: usize = futures_util::future::try_join_all(replicas).await.unwrap().iter().sum();
-    assert_eq!(applied, 1);
+    assert_eq!(applied, 2, "each migration once");
     hosts.run(&database.pool).await.unwrap();
 }
 

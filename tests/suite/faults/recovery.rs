@@ -136,6 +136,13 @@ async fn the_log_is_not_pruned_by_a_retention_that_only_a_standby_still_has() {
         service.log().lines().any(refuses) || world.count("omnibox.log").await < 5
     });
     assert_eq!(world.count("omnibox.log").await, 5);
+
+    let looking = omnibox::Admin::new(sqlx::PgPool::connect(&standby.url).await.unwrap());
+    let findings = looking.doctor(None, None).await.unwrap();
+    assert!(
+        findings.iter().any(|finding| finding.problem.contains("is a standby")),
+        "an operator may look there"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -88,8 +88,7 @@ impl Service {
     pub(crate) fn of<DB: TestDriver>(world: &crate::support::World<DB>) -> Self {
         let (lease, handler_timeout) = (Some(Duration::from_secs(2)), Some(Duration::from_secs(4)));
         Self { lease, handler_timeout, ..Self::with_defaults(world) }
-            // The mock cluster may drop a first member within the 3 s for which it keeps it waiting. Kafka allows no less
-            // than 6 s.
+            // Kafka allows no less than 6 s.
             .set("session.timeout.ms", if world.broker.is_mock() { "4000" } else { "6000" })
             .set("heartbeat.interval.ms", "300")
             .set("message.timeout.ms", "2000")

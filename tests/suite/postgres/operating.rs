@@ -68,7 +68,7 @@ async fn the_doctor_names_lost_durability_a_missing_topic_and_a_stalled_relay() 
     ] {
         assert!(found.contains(expected), "{expected}\n{found}");
     }
-    assert!(!found.contains("\"steps\""), "{found}");
+    assert!(!found.contains("Error: topic \"steps\""), "{found}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

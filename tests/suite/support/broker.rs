@@ -12,40 +12,24 @@ use rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer as _},
     message::{Header, Headers as _, OwnedHeaders},
-    mocking::MockCluster,
-    producer::{DefaultProducerContext, FutureProducer, FutureRecord},
+    producer::{FutureProducer, FutureRecord},
 };
 use uuid::Uuid;
 
-use super::PATIENCE;
+use super::{
+    PATIENCE,
+    mock::{Cluster, Mock},
+};
 
 const BROKERS: &str = "OMNIBOX_TEST_KAFKA_BROKERS";
 
 pub(crate) struct Broker {
-    mock: Option<Mock>,
+    mock: Option<Cluster>,
     pub servers: String,
     /// Keeps tests apart on a broker that they share. It goes before topics and groups.
     pub prefix: String,
     producer: FutureProducer,
     pub(super) admin: OnceLock<AdminClient<DefaultClientContext>>,
-}
-
-pub(crate) struct Mock(MockCluster<'static, DefaultProducerContext>);
-
-impl Mock {
-    /// It binds its port anew, which fails while a process that is being started has the old socket.
-    pub(crate) fn broker_down(&self, broker: i32) -> rdkafka::error::KafkaResult<()> {
-        let _alone = super::child::STARTING.write();
-        self.0.broker_down(broker)
-    }
-}
-
-impl std::ops::Deref for Mock {
-    type Target = MockCluster<'static, DefaultProducerContext>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
 }
 
 /// A record as any producer might write it.
@@ -92,12 +76,12 @@ impl Broker {
 
     /// For a test that injects errors, takes the broker down, or needs the topics' bare names.
     pub(crate) fn mocked() -> Self {
-        let mock = Mock(MockCluster::new(1).unwrap());
-        let servers = mock.bootstrap_servers();
+        let mock = Cluster::start();
+        let servers = mock.control().bootstrap_servers();
         Self::at(Some(mock), servers, String::new())
     }
 
-    fn at(mock: Option<Mock>, servers: String, prefix: String) -> Self {
+    fn at(mock: Option<Cluster>, servers: String, prefix: String) -> Self {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", &servers)
@@ -110,8 +94,8 @@ impl Broker {
         self.mock.is_some()
     }
 
-    pub(crate) fn mock(&self) -> &Mock {
-        self.mock.as_ref().expect("this test needs `Broker::mocked`")
+    pub(crate) fn mock(&self) -> Mock<'_> {
+        self.mock.as_ref().expect("this test needs `Broker::mocked`").control()
     }
 
     /// Settings that are the defaults, but for how long things take.
@@ -127,7 +111,7 @@ impl Broker {
 
     pub(crate) async fn create_topic(&self, topic: &str, partitions: i32) {
         if let Some(mock) = &self.mock {
-            return mock.create_topic(&self.on_broker(topic), partitions, 1).unwrap();
+            return mock.control().create_topic(&self.on_broker(topic), partitions, 1).unwrap();
         }
         let in_sync = (self.nodes() / 2 + 1).to_string();
         let replication = TopicReplication::Fixed(self.nodes());

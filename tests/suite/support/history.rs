@@ -162,11 +162,10 @@ impl<DB: TestDriver> World<DB> {
 
     /// Waits until nothing is missing, or until nothing more has come for too long.
     pub(crate) async fn verdict(&self, tap: Option<&Tap>, effects: bool) -> Verdict {
-        let mut poll = tokio::time::interval(std::time::Duration::from_millis(50));
-        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let began = Instant::now();
         let (mut fewest, mut since) = (i64::MAX, Instant::now());
         while fewest > 0 && since.elapsed() < PATIENCE {
-            poll.tick().await;
+            super::next_look(began).await;
             let committed = self.count("committed").await;
             let applied = if effects { self.count("effects").await } else { committed };
             let delivered = tap.map_or(committed, |tap| tap.distinct() as i64);

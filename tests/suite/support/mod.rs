@@ -6,13 +6,14 @@ mod child;
 mod database;
 mod gate;
 mod history;
+mod mock;
 mod proxy;
 mod queue;
 mod step;
 mod tap;
 mod world;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use broker::{Broker, Raw, Seen};
 pub(crate) use child::spawn;
@@ -28,15 +29,19 @@ pub(crate) use world::{Running, World, quick_retry};
 /// Long enough for a loaded two-core machine. Only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Looks grow rarer in a long wait, or they would take the time that others' tests need.
+pub(crate) async fn next_look(began: Instant) {
+    tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)))
+        .await;
+}
+
 /// Waits until a condition holds, and fails the test if it never does.
 macro_rules! eventually {
     ($condition:expr) => {{
-        let deadline = std::time::Instant::now() + $crate::support::PATIENCE;
-        let mut poll = tokio::time::interval(std::time::Duration::from_millis(20));
-        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let began = std::time::Instant::now();
         while !$condition {
-            assert!(std::time::Instant::now() < deadline, "never true: {}", stringify!($condition));
-            poll.tick().await;
+            assert!(began.elapsed() < $crate::support::PATIENCE, "never true: {}", stringify!($condition));
+            $crate::support::next_look(began).await;
         }
     }};
 }

@@ -1,4 +1,4 @@
-//! Each file under `tests/mistakes/` holds a mistake, and its `.stderr` the error that a user sees.
+//! Each file under `trybuild/` holds a mistake, and its `.stderr` the error that a user sees.
 //!
 //! rustc is run on the libraries that `scripts/test` has built; trybuild would build them all again.
 //! After a change of wording, run this with `OMNIBOX_TEST_OVERWRITE=1` and read the diff.
@@ -11,7 +11,7 @@ use std::{
 
 use crate::support::spawn;
 
-const FOLDER: &str = "tests/mistakes";
+const FOLDER: &str = "trybuild";
 
 fn cases(kind: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(Path::new(FOLDER).join(kind)).unwrap().map(|file| file.unwrap().path());

@@ -67,7 +67,7 @@ fn is_our_bare_payload(headers: &Headers) -> bool {
 }
 
 pub(super) fn without_byte_order_mark(value: &[u8]) -> &[u8] {
-    value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value)
+    value.trim_prefix("\u{feff}".as_bytes())
 }
 
 /// A JSON string's contents, or a number as it is written.

@@ -44,10 +44,12 @@ pub struct LostRange {
     pub found_at: DateTime<Utc>,
 }
 
-/// From an offset and, after it, a leader epoch.
+/// From an offset, a leader epoch, and the offset that the epoch was saved with.
 fn read_position(row: &Row, column: usize) -> sqlx::Result<Option<Position>> {
-    let leader_epoch = row.get(column + 1)?;
-    Ok(row.get::<Option<i64>>(column)?.map(|offset| Position { offset, leader_epoch }))
+    let offset: Option<i64> = row.get(column)?;
+    let leader_epoch =
+        if row.get::<Option<i64>>(column + 2)? == offset { row.get(column + 1)? } else { None };
+    Ok(offset.map(|offset| Position { offset, leader_epoch }))
 }
 
 impl Tx<'_> {
@@ -60,7 +62,7 @@ impl Tx<'_> {
     ) -> sqlx::Result<Handover> {
         let left = self
             .query(
-                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch FROM omnibox.partitions
+                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch, epoch_offset FROM omnibox.partitions
                  WHERE stream = $1 AND number = $2 {for update}",
             )
             .bind(reader.stream.0)
@@ -111,7 +113,8 @@ impl Tx<'_> {
         }
         self.query(
             "UPDATE omnibox.streams
-             SET cluster_id = coalesce($3, cluster_id), topic_id = coalesce($4, CASE WHEN $5 THEN topic_id END)
+             SET cluster_id = coalesce($3, cluster_id), topic_name = $6,
+                 topic_id = coalesce($4, CASE WHEN $5 THEN topic_id END)
              WHERE queue = $1 AND topic = $2",
         )
         .bind(group.0)
@@ -119,6 +122,7 @@ impl Tx<'_> {
         .bind(found.cluster.as_deref())
         .bind(found.topic)
         .bind(same)
+        .bind(found.name.as_deref())
         .run()
         .await
     }
@@ -147,14 +151,14 @@ impl Tx<'_> {
     pub(crate) async fn saved_positions(&mut self, group: QueueId) -> sqlx::Result<HashMap<String, Saved>> {
         let mut all = HashMap::<String, Saved>::new();
         self.query(
-            "SELECT topic, cluster_id, topic_id, number, next_offset, leader_epoch
+            "SELECT topic, cluster_id, topic_name, topic_id, number, next_offset, leader_epoch, epoch_offset
              FROM omnibox.streams LEFT JOIN omnibox.partitions ON id = stream WHERE queue = $1",
         )
         .bind(group.0)
         .each(|row| {
             let saved = all.entry(row.get(0)?).or_default();
-            saved.id = TopicId { cluster: row.get(1)?, topic: row.get(2)? };
-            saved.positions.extend(row.get::<Option<i32>>(3)?.zip(read_position(&row, 4)?));
+            saved.id = TopicId { cluster: row.get(1)?, name: row.get(2)?, topic: row.get(3)? };
+            saved.positions.extend(row.get::<Option<i32>>(4)?.zip(read_position(&row, 5)?));
             Ok(true)
         })
         .await?;
@@ -172,6 +176,7 @@ impl Tx<'_> {
             "UPDATE omnibox.partitions AS saved
              SET next_offset = coalesce(given.next, next_offset),
                  leader_epoch = CASE WHEN given.next IS NULL THEN leader_epoch ELSE given.epoch END,
+                 epoch_offset = coalesce(given.next, epoch_offset),
                  reader = CASE WHEN NOT given.gone THEN given.reader END
              FROM {rows of_stream=$1 of_number=$2 reader=$3 next=$4 epoch=$5 gone=$6}
              WHERE (saved.stream, saved.number, saved.reader) = (of_stream, of_number, given.reader)

@@ -59,6 +59,10 @@ impl Assigned {
             next: start.offset,
             unchecked: start.leader_epoch.filter(|_| start.offset > 0),
         };
+        // The broker may have no offset, and its tools would show a lag until the next record.
+        if start.offset >= 0 {
+            partition.assignment.commit(start.offset);
+        }
         self.0.entry(place.topic().into()).or_default().insert(place.partition(), partition);
     }
 
@@ -70,15 +74,6 @@ impl Assigned {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.values().all(HashMap::is_empty)
-    }
-
-    /// The ids that the topics had when their partitions were assigned.
-    pub(super) fn topic_ids(&mut self) -> Vec<(String, Option<Uuid>)> {
-        let mut ids =
-            Vec::from_iter(self.each().map(|(topic, _, each)| (topic.to_owned(), each.assignment.topic_id)));
-        ids.sort_unstable();
-        ids.dedup();
-        ids
     }
 
     /// Gives up these, or all. It lets running handlers finish first, so that the next owner neither repeats nor

@@ -26,6 +26,7 @@ use super::{
     client_error, logs, native,
     pump::{Rejoin, pump, wait_a_little},
     security::{Tokens, oauth_from},
+    topic_ids::{self, TopicIds},
 };
 use crate::{
     Error, Result,
@@ -45,8 +46,16 @@ pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<
     let in_code =
         topics.iter().map(|topic| (settings.on_broker(topic).into(), topic.as_str().into())).collect();
     let mut config = settings.consumer(group);
-    logs::watch_topic_ids(&mut config);
-    let group = Arc::new(Group { config, in_code, handover, questions, joined, duty });
+    topic_ids::watch(&mut config);
+    let group = Arc::new(Group {
+        config,
+        is_classic: settings.is_classic(),
+        in_code,
+        handover,
+        questions,
+        joined,
+        duty,
+    });
     let tokens = settings.tokens.clone();
     let mut consumer = Ok(group.join(&tokens).map_err(client_error)?);
     let (sender, deliveries) = mpsc::channel(1);
@@ -76,6 +85,7 @@ pub(super) fn subscribe(settings: &Kafka, membership: Membership<'_>) -> Result<
 /// What outlasts each consumer.
 struct Group {
     config: ClientConfig,
+    is_classic: bool,
     /// Each topic's name in the code, by its name on the broker.
     in_code: HashMap<String, Arc<str>>,
     handover: Duration,
@@ -90,7 +100,7 @@ impl Group {
             group: self.clone(),
             assigned: Mutex::default(),
             waiting_since: Mutex::new(Instant::now()),
-            ids_changed: AtomicBool::new(false),
+            topic_ids: TopicIds::default(),
             tokens: tokens.clone(),
         };
         let consumer: Consumer = self.config.create_with_context(member)?;
@@ -104,8 +114,7 @@ pub(super) struct Member {
     pub assigned: Mutex<Assigned>,
     /// Since when it has not been in its group, or last said so.
     waiting_since: Mutex<Instant>,
-    /// librdkafka has learned a topic's id since they were last checked.
-    ids_changed: AtomicBool,
+    pub topic_ids: TopicIds,
     tokens: Tokens,
 }
 
@@ -113,7 +122,7 @@ impl ClientContext for Member {
     oauth_from!(tokens);
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        self.ids_changed.fetch_or(logs::tells_of_a_topic_id(line), Relaxed);
+        self.topic_ids.read(line);
         logs::forward(level, facility, line);
     }
 
@@ -160,7 +169,7 @@ impl Member {
         let mut names = Vec::from_iter(ours.iter().map(|each| each.topic().to_owned()));
         names.sort_unstable();
         names.dedup();
-        let topics = self.ask("read the group's offsets", || {
+        let topics = self.ask(consumer, || {
             names
                 .iter()
                 .map(|name| self.describe(consumer, name, partitions))
@@ -195,6 +204,7 @@ impl Member {
         ours: &TopicPartitionList,
     ) -> KafkaResult<AssignedTopic> {
         let (id, count) = native::describe_topic(consumer.client(), name, ASK_DEADLINE)?;
+        self.topic_ids.note(name, id.topic);
         // The broker that has answered may be behind the one that assigned them.
         let last =
             ours.elements_for_topic(name).iter().map(|each| each.partition()).fold(count - 1, i32::max);
@@ -210,34 +220,22 @@ impl Member {
     }
 
     /// Asks the broker until it answers. `None` if the inbox closes first.
-    fn ask<T>(&self, to: &str, question: impl Fn() -> KafkaResult<T>) -> Option<T> {
+    fn ask<T>(&self, consumer: &Consumer, question: impl Fn() -> KafkaResult<T>) -> Option<T> {
         while !self.group.questions.is_closed() {
             self.group.duty.renew();
             match question() {
                 Ok(answer) => return Some(answer),
-                Err(error) => tracing::warn!(%error, "could not {to} from the broker; will try again"),
+                Err(error) => {
+                    tracing::warn!(%error, "could not read the group's offsets from the broker; will try again")
+                }
+            }
+            // The outage may outlast its token, and only a poll would bring it another.
+            if let Err(error) = self.tokens.give(consumer.client()) {
+                tracing::warn!(%error, "could not renew the consumer's token");
             }
             thread::sleep(RETRY_AFTER);
         }
         None
-    }
-
-    /// To be called before a record is used. librdkafka goes on at the old offset in a topic that has been created again.
-    pub(super) fn check_topics(&self, consumer: &Consumer) -> Result<(), Rejoin> {
-        if !self.ids_changed.swap(false, Relaxed) {
-            return Ok(());
-        }
-        let topics = self.assigned.lock().topic_ids();
-        for (name, id) in topics {
-            let found = self
-                .ask("read a topic's id", || native::describe_topic(consumer.client(), &name, ASK_DEADLINE));
-            match found {
-                Some((found, _)) if found.topic == id => {}
-                Some(_) => return Err(Rejoin::Replaced(name)),
-                None => return Err(Rejoin::Closed),
-            }
-        }
-        Ok(())
     }
 
     /// What is done between polls.
@@ -246,9 +244,12 @@ impl Member {
         self.group.duty.renew();
         let mut since = self.waiting_since.lock();
         if !self.group.joined.load(Relaxed) && since.elapsed() > SLOW_JOIN {
-            tracing::warn!(
-                "the broker has not let this consumer into its group for a minute, so it reads nothing"
-            );
+            // In the protocol of KIP-848, a member that gets no partitions is told nothing.
+            if self.group.is_classic || !native::is_member(consumer.client()) {
+                tracing::warn!(
+                    "the broker has not let this consumer into its group for a minute, so it reads nothing"
+                );
+            }
             *since = Instant::now();
         }
     }

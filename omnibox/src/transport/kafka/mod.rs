@@ -14,6 +14,7 @@ mod runs;
 mod security;
 mod settings;
 mod setup;
+mod topic_ids;
 
 use std::sync::Arc;
 

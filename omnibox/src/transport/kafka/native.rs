@@ -115,8 +115,14 @@ pub(super) fn describe_topic(
     name: &str,
     deadline: Duration,
 ) -> KafkaResult<(TopicId, i32)> {
+    // The request would go to the controller, which not every kind of cluster lets clients reach.
+    let metadata = client.fetch_metadata(Some(name), deadline)?;
+    let brokers = || metadata.brokers().iter().map(|broker| broker.id());
+    let broker = brokers().find(|id| *id == metadata.orig_broker_id()).or_else(|| brokers().next());
+    let broker = broker.ok_or(KafkaError::MetadataFetch(Code::AllBrokersDown))?;
+    let mut id = TopicId { name: Some(name.into()), ..TopicId::default() };
     let (name, handle, millis) = (CString::new(name)?, client.native_ptr(), deadline.as_millis() as i32);
-    let (mut id, mut partitions, mut error) = (TopicId::default(), 0, Code::OperationTimedOut);
+    let (mut partitions, mut error) = (0, Code::OperationTimedOut);
     // SAFETY: the client and the name outlive the block. The request copies the names and the options. Each pointer
     // that may be null is checked, all that is read belongs to the event, and what is made is destroyed once.
     unsafe {
@@ -124,6 +130,7 @@ pub(super) fn describe_topic(
         let options =
             native::rd_kafka_AdminOptions_new(handle, native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         native::rd_kafka_AdminOptions_set_request_timeout(options, millis, [0].as_mut_ptr(), 1);
+        native::rd_kafka_AdminOptions_set_broker(options, broker, [0].as_mut_ptr(), 1);
         let names = native::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
         native::rd_kafka_DescribeTopics(handle, names, options, queue);
         native::rd_kafka_TopicCollection_destroy(names);
@@ -178,5 +185,18 @@ pub(super) fn set_token(client: &Client<impl ClientContext>, token: OAuthToken) 
         Ok(())
     } else {
         Err(KafkaError::ClientCreation("the token is malformed or has expired".into()))
+    }
+}
+
+/// Whether the coordinator has given a consumer a generation, or in the protocol of KIP-848 an epoch.
+pub(super) fn is_member(client: &Client<impl ClientContext>) -> bool {
+    // SAFETY: the client outlives the call. What it returns is ours, is checked, and is destroyed once.
+    unsafe {
+        let group = native::rd_kafka_consumer_group_metadata(client.native_ptr());
+        !group.is_null() && {
+            let generation = native::rd_kafka_consumer_group_metadata_generation_id(group);
+            native::rd_kafka_consumer_group_metadata_destroy(group);
+            generation > 0
+        }
     }
 }

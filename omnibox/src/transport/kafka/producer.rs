@@ -18,6 +18,7 @@ use super::{
     batches::BatchSize,
     logs,
     security::{Tokens, oauth_from},
+    topic_ids::{self, TopicIds},
 };
 use crate::{HandlerError, HandlerResult, message::Record, schema::names};
 
@@ -42,12 +43,15 @@ pub(super) struct Reporter {
     report: Arc<dyn Fn(usize, Result<i32, Unsent>) + Send + Sync>,
     batch_size: Option<BatchSize>,
     tokens: Tokens,
+    /// Each client has its own.
+    topic_ids: Arc<TopicIds>,
 }
 
 impl ClientContext for Reporter {
     oauth_from!(tokens);
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.topic_ids.read(line);
         logs::forward(level, facility, line);
     }
 }
@@ -95,7 +99,7 @@ fn blame(error: KafkaError) -> HandlerError {
     }
 }
 
-/// A producer that is made when first needed, and again after a fatal error.
+/// A producer that is made when first needed, and again after a fatal error or once a topic has been created again.
 pub(super) struct Producer {
     pub settings: Arc<Kafka>,
     config: ClientConfig,
@@ -106,11 +110,17 @@ pub(super) struct Producer {
 impl Producer {
     pub(super) fn new(
         settings: Arc<Kafka>,
-        config: ClientConfig,
+        mut config: ClientConfig,
         batch_size: Option<BatchSize>,
         report: impl Fn(usize, Result<i32, Unsent>) + Send + Sync + 'static,
     ) -> Self {
-        let reporter = Reporter { report: Arc::new(report), batch_size, tokens: settings.tokens.clone() };
+        let reporter = Reporter {
+            report: Arc::new(report),
+            batch_size,
+            tokens: settings.tokens.clone(),
+            topic_ids: Arc::default(),
+        };
+        topic_ids::watch(&mut config);
         Self { settings, config, reporter, client: Mutex::default() }
     }
 
@@ -121,10 +131,14 @@ impl Producer {
 
     pub(super) fn client(&self) -> KafkaResult<Arc<Client>> {
         let mut slot = self.client.lock();
-        if let Some(client) = slot.as_ref().filter(|client| client.client().fatal_error().is_none()) {
+        let is_sound = |client: &Client| {
+            client.client().fatal_error().is_none() && client.context().topic_ids.replaced().is_none()
+        };
+        if let Some(client) = slot.as_ref().filter(|client| is_sound(client)) {
             return Ok(client.clone());
         }
-        let client = Arc::new(self.config.create_with_context::<_, BaseProducer<_>>(self.reporter.clone())?);
+        let reporter = Reporter { topic_ids: Arc::default(), ..self.reporter.clone() };
+        let client: Arc<Client> = Arc::new(self.config.create_with_context(reporter)?);
         // This thread is the last owner, because dropping a client blocks.
         let polled = client.clone();
         let poll = move || {

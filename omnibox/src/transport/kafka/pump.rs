@@ -27,8 +27,6 @@ pub(super) enum Rejoin {
     Failed(#[from] KafkaError),
     #[error("topic {0:?} is no longer the one that it was reading")]
     Replaced(String),
-    #[error("its group has stopped")]
-    Closed,
 }
 
 /// Blocks until one of the inbox's channels is ready, or for one poll's time. It needs no runtime, which may be stalled.
@@ -92,7 +90,9 @@ fn fill(consumer: &Consumer, batch: &mut Vec<Delivery>) -> Result<(), Rejoin> {
 /// Returns whether a record came.
 fn poll(consumer: &Consumer, wait: Duration, batch: &mut Vec<Delivery>) -> Result<bool, Rejoin> {
     let polled = consumer.poll(wait);
-    consumer.context().check_topics(consumer)?;
+    if let Some(topic) = consumer.context().topic_ids.replaced() {
+        return Err(Rejoin::Replaced(topic.into()));
+    }
     match polled {
         Some(Ok(message)) => {
             batch.extend(consumer.context().assigned.lock().delivery(consumer, &message)?);

@@ -11,7 +11,13 @@ use std::{
     time::Duration,
 };
 
-use super::Kafka;
+use rdkafka::{
+    ClientContext,
+    client::Client,
+    error::{KafkaError, KafkaResult},
+};
+
+use super::{Kafka, native};
 
 const PROTOCOL: &str = "security.protocol";
 const MECHANISM: &str = "sasl.mechanism";
@@ -113,6 +119,17 @@ pub(super) struct Tokens(Option<Arc<Fetch>>);
 impl Tokens {
     pub(super) fn are_used(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// For a client that is not being polled, and so does not ask.
+    pub(super) fn give(&self, client: &Client<impl ClientContext>) -> KafkaResult<()> {
+        if !self.are_used() {
+            return Ok(());
+        }
+        native::set_token(
+            client,
+            self.fetch().map_err(|error| KafkaError::ClientCreation(error.to_string()))?,
+        )
     }
 
     pub(super) fn fetch(&self) -> Result<rdkafka::client::OAuthToken, Box<dyn Error>> {

@@ -141,7 +141,7 @@ impl Kafka {
     /// The reverse of [`Self::on_broker`]. A name that it never gives stays as it is.
     pub(crate) fn in_code<'a>(&'a self, topic: &'a str) -> &'a str {
         let mapped = self.topics.iter().find(|(_, on_broker)| *on_broker == topic);
-        mapped.map(|(in_code, _)| in_code.as_str()).or(topic.strip_prefix(&self.prefix)).unwrap_or(topic)
+        mapped.map_or(topic.trim_prefix(&self.prefix), |(in_code, _)| in_code)
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&str> {
@@ -163,7 +163,7 @@ impl Kafka {
         self.config(&[], &[NO_NEW_TOPICS])
     }
 
-    fn is_classic(&self) -> bool {
+    pub(super) fn is_classic(&self) -> bool {
         !self.property(GROUP_PROTOCOL).is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
@@ -179,7 +179,7 @@ impl Kafka {
 
     pub(crate) fn property_mistake(name: &str, value: &str) -> Option<String> {
         // librdkafka takes a topic's property behind this too.
-        let bare = name.strip_prefix("topic.").unwrap_or(name);
+        let bare = name.trim_prefix("topic.");
         let fixed = PRODUCER_FIXED.iter().chain(CONSUMER_FIXED).find(|(fixed, _)| *fixed == bare);
         let random = bare == "partitioner" && value == "random";
         if random || REFUSED.contains(&bare) || fixed.is_some_and(|(_, needed)| *needed != value) {

@@ -9,10 +9,10 @@ use std::{
 use rdkafka::{
     admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    error::{KafkaResult, RDKafkaErrorCode as Code},
 };
 
-use super::{Kafka, inspector::DEADLINE, native, pump::wait_a_little};
+use super::{Kafka, inspector::DEADLINE, pump::wait_a_little};
 use crate::{
     Topic,
     transport::{TopicFacts, TopicSettings},
@@ -33,12 +33,7 @@ pub(super) struct Setup {
 impl Setup {
     pub(super) fn new(settings: &Kafka, topic: &str) -> KafkaResult<Self> {
         let client: AdminClient<_> = settings.admin().create()?;
-        if settings.tokens.are_used() {
-            // rdkafka never answers this kind of client's call for a token.
-            let token =
-                settings.tokens.fetch().map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
-            native::set_token(client.inner(), token)?;
-        }
+        settings.tokens.give(client.inner())?;
         Ok(Self { client, topic: settings.on_broker(topic).into_owned() })
     }
 
@@ -113,6 +108,9 @@ impl Setup {
         topic.config.extend(retention.as_deref().map(|age| (RETENTION, age)));
         topic.config.extend((replication >= 3).then_some((MIN_IN_SYNC, "2")));
         let answers = wait(self.client.create_topics([&topic], &options()))?;
+        if answers.iter().all(Result::is_ok) {
+            tracing::info!(topic = self.topic, replication, "created a topic");
+        }
         Ok(answers.into_iter().try_for_each(|answer| answer.map(drop).map_err(|(_, code)| code)))
     }
 }
