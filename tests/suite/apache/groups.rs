@@ -10,7 +10,7 @@ async fn members_come_go_and_die(protocol: &str) {
     let service = Service::with_defaults(&world).set("group.protocol", protocol);
     let (mut first, traffic) = (service.start(), Traffic::steady(&world.database.url));
     world.progress(50).await;
-    assert!(!first.log().contains("WARN"), "the defaults warn of nothing: {}", first.log());
+    super::assert_clients_warn_of_nothing(&first.log());
     first.logs("consuming partitions=4").await;
     let mut second = service.start();
     second.logs("consuming partitions=2").await;

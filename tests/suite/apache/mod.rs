@@ -15,3 +15,9 @@ type World = AnyWorld<sqlx::Postgres>;
 async fn world(partitions: i32) -> World {
     World::on(Broker::apache(), partitions).await
 }
+
+#[track_caller]
+fn assert_clients_warn_of_nothing(log: &str) {
+    let of_a_client = |line: &&str| line.contains("rdkafka") || line.contains("omnibox::transport");
+    assert!(log.lines().filter(of_a_client).all(|line| line.contains(" INFO ")), "{log}");
+}

@@ -143,5 +143,5 @@ async fn the_ledgers_demo_needs_no_topics_beforehand() {
         ended.stdout,
         "booked 900 USD on savings\nbooked 250 EUR on savings\nbooked 4000 EUR on travel\n"
     );
-    assert!(!ended.stderr.contains("WARN"), "{}", ended.stderr);
+    super::assert_clients_warn_of_nothing(&ended.stderr);
 }
