@@ -121,7 +121,12 @@ async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was
     world.broker.delete_topic("steps").await;
     world
         .broker
-        .create_topic_with("steps", 1, Variable(&[&[1, 2]]), &[("unclean.leader.election.enable", "true")])
+        .create_topic_with(
+            "steps",
+            1,
+            Variable(&[&[1, 2]]),
+            &[("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")],
+        )
         .await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;
     world.feed(0..50).await;

@@ -185,6 +185,10 @@ impl Broker {
     }
 
     pub(super) fn config(&self) -> ClientConfig {
-        ClientConfig::from_iter([("bootstrap.servers".into(), self.servers.clone())])
+        let mut config = ClientConfig::new();
+        // So that it soon leaves a node that is frozen.
+        config.set("socket.timeout.ms", "5000").set("topic.metadata.refresh.interval.ms", "2000");
+        config.set("bootstrap.servers", &self.servers);
+        config
     }
 }
