@@ -16,7 +16,7 @@ Exit codes:
   2  an argument or a setting is wrong
   3  the database cannot be reached, or refuses the login
   4  the tables are missing or out of date
-  5  no such message, event, key, relay or group
+  5  no such message, event, key, relay, group or declared topic
   6  refused as unsafe, or not confirmed; nothing was changed
   7  the answer shows something that needs an operator";
 

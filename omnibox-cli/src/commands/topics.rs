@@ -9,19 +9,24 @@ use crate::{console::Console, failure::Failure, filters, kafka::KafkaArguments};
 
 #[derive(clap::Args)]
 pub(crate) struct Topics {
-    /// With none, it lists the declarations
+    /// The default is `list`
     #[command(subcommand)]
-    change: Option<Change>,
+    action: Option<Action>,
 }
 
 #[derive(clap::Subcommand)]
-enum Change {
+enum Action {
+    /// List the declarations
+    List,
     /// Create the declared topics that the broker lacks
     Create(KafkaArguments),
-    /// Declare a topic, as a service does in its code
+    /// Declare a topic as a service does in its code, in place of any earlier declaration
     Declare(Declare),
     /// Forget a declaration; the topic stays on the broker
-    Forget { topic: String },
+    Forget {
+        /// Its name in the code
+        topic: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -35,7 +40,7 @@ struct Declare {
     #[arg(long, value_name = "COUNT")]
     replication: Option<u32>,
     /// How long records are kept, such as 30d, or `forever` [default: the broker's]
-    #[arg(long, value_name = "AGE", value_parser = retention)]
+    #[arg(long, value_name = "AGE", value_parser = retention, allow_hyphen_values = true)]
     retention: Option<Duration>,
     /// Drop a record once a later one has its key
     #[arg(long)]
@@ -43,7 +48,11 @@ struct Declare {
 }
 
 fn retention(text: &str) -> Result<Duration, &'static str> {
-    if text == "forever" { Ok(Duration::MAX) } else { filters::age(text) }
+    if text == "forever" {
+        Ok(Duration::MAX)
+    } else {
+        filters::age(text).or(Err("expected `forever`, or a length of time such as 12h or 30d"))
+    }
 }
 
 impl Declare {
@@ -62,24 +71,25 @@ impl Topics {
             let lines = topics.iter().map(|topic| format!("{before}{topic}"));
             Vec::from_iter(lines.chain(topics.is_empty().then(|| if_none.into())))
         };
-        match self.change {
-            None => {
+        match self.action.unwrap_or(Action::List) {
+            Action::List => {
                 let topics = admin.topics().await?;
                 console.answer(json!({"topics": topics}), || list(&topics, "", "No topic is declared."))
             }
-            Some(Change::Create(kafka)) => {
+            Action::Create(kafka) => {
                 let created = admin.create_topics(kafka.over(&console.settings)?).await?;
                 console.answer(json!({"created": created}), || {
                     list(&created, "created ", "No declared topic is missing.")
                 })
             }
-            Some(Change::Declare(declare)) => {
+            Action::Declare(declare) => {
                 let topic = declare.topic();
                 admin.declare_topic(&topic).await?;
-                let next = format!("To create it, run `{}`.", console.command(["topics", "create"]));
+                let next =
+                    format!("If the broker lacks it, run `{}`.", console.command(["topics", "create"]));
                 console.answer(json!({"declared": topic}), || [format!("declared {topic}"), next])
             }
-            Some(Change::Forget { topic }) => {
+            Action::Forget { topic } => {
                 if !admin.forget_topic(&topic).await? {
                     return Err(Failure::NotFound(format!("topic {topic:?} is not declared")));
                 }

@@ -123,11 +123,11 @@ impl Admin {
 }
 
 fn missing(why: &str, declared: bool) -> Finding {
-    let create = if declared { "run `omnibox topics create`" } else { "create it" };
+    let create = if declared { "run `omnibox topics create`" } else { "declare it, create it" };
     finding(
         Severity::Error,
         format!("is missing or forbidden on the broker, and {why}"),
-        format!("{create} or grant it, and check the topic prefix and mappings"),
+        format!("check its spelling and the topic prefix and mappings; then {create} or grant it"),
     )
 }
 
@@ -140,7 +140,7 @@ fn risks(&TopicFacts { brokers, replication, ref settings, .. }: &TopicFacts) ->
         found.push(finding(
             severity,
             "has one replica: a broker that crashes can lose records that it has acknowledged",
-            "give it 3 replicas, and set min.insync.replicas=2",
+            "on a cluster of 3 brokers or more, give it 3 replicas and set min.insync.replicas=2",
         ));
     }
     match settings {
@@ -192,7 +192,7 @@ fn differences(declared: &Topic, facts: &TopicFacts) -> impl Iterator<Item = Fin
         Some(finding(
             Severity::Warning,
             format!("differs from its declaration: {setting} {found} on the broker, and {declared} declared"),
-            "change the topic with the broker's tools, or change the declaration",
+            "change the declaration, or the topic with the broker's tools; adding partitions moves keys",
         ))
     })
 }

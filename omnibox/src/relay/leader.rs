@@ -158,6 +158,7 @@ impl Leader<'_> {
                 let error = window.record(*ticket).redact(&error.to_string());
                 tracing::warn!(
                     events = failed.len(),
+                    topic = &*topic,
                     error,
                     "events could not be sent, and are stored as waiting"
                 );

@@ -67,10 +67,10 @@ impl Topic {
         let found = [
             names::check_topic(&self.name).err().map(|rule| rule.to_string()),
             outside(self.partitions, MAX_PARTITIONS)
-                .then(|| format!("it has 1 to {MAX_PARTITIONS} partitions")),
+                .then(|| format!("it must have 1 to {MAX_PARTITIONS} partitions")),
             outside(self.replication, MAX_REPLICATION)
-                .then(|| format!("its replication is from 1 to {MAX_REPLICATION}")),
-            (self.retention_ms == Some(0)).then(|| "its retention is at least a millisecond".into()),
+                .then(|| format!("its replication must be from 1 to {MAX_REPLICATION}")),
+            (self.retention_ms == Some(0)).then(|| "its retention must be at least a millisecond".into()),
         ];
         found.into_iter().flatten().map(|mistake| format!("topic {:?}: {mistake}", self.name)).collect()
     }

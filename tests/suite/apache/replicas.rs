@@ -42,7 +42,7 @@ impl World {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn a_leader_is_killed_and_then_each_node_is_restarted() {
     let (world, _turn) = turn(6).await;
     let faults = async || {
@@ -58,7 +58,7 @@ async fn a_leader_is_killed_and_then_each_node_is_restarted() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn the_groups_coordinator_moves_in_either_protocol() {
     for protocol in ["classic", "consumer"] {
         let (world, _turn) = turn(6).await;
@@ -73,7 +73,7 @@ async fn the_groups_coordinator_moves_in_either_protocol() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn too_few_replicas_in_sync_spend_no_attempts() {
     let (world, _turn) = turn(2).await;
     let mut service = Service::of(&world).start();
@@ -92,7 +92,7 @@ async fn too_few_replicas_in_sync_spend_no_attempts() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn a_busy_keys_batches_keep_their_order_while_its_leader_freezes_and_dies() {
     let (world, _turn) = turn(1).await;
     let (_relay, tap) =
@@ -115,7 +115,7 @@ async fn a_busy_keys_batches_keep_their_order_while_its_leader_freezes_and_dies(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was_stopped() {
     let (mut world, _turn) = turn(1).await;
     world.broker.delete_topic("steps").await;
@@ -148,7 +148,7 @@ async fn records_that_follow_an_unclean_election_are_handled_by_a_group_that_was
 
 /// librdkafka takes the new topic's leader for outdated, since the old one's epoch was higher.
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn a_service_follows_a_topic_that_is_created_again_on_another_node() {
     let (world, _turn) = turn(1).await;
     let old = world.broker.leaders("steps")[0];
@@ -167,7 +167,7 @@ async fn a_service_follows_a_topic_that_is_created_again_on_another_node() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn the_doctor_names_each_setting_that_can_lose_a_record_and_a_declared_topic_has_none() {
     let (world, _turn) = turn(1).await;
     world.broker.create_topic_with("a", 1, Fixed(1), &[]).await;

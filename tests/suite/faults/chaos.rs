@@ -112,7 +112,10 @@ impl Run {
         let mut replicas = Vec::new();
         for number in 0..REPLICAS {
             let link = Proxy::to(&cluster.url).await;
-            let service = Service { in_batches: number > 0, ..Service::of(&world) }.on(&link.url);
+            let mut service = Service { in_batches: number > 0, ..Service::of(&world) }.on(&link.url);
+            if !world.broker.is_mock() {
+                service.kafka.clear();
+            }
             replicas.push(Replica { process: service.started().await, service, link });
         }
         let traffic = Traffic::on_demand(&address.url, seed, 100, Duration::from_millis(20));

@@ -1,6 +1,6 @@
 //! Which held lanes are due, and who may run them.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
@@ -93,18 +93,18 @@ impl Tx<'_> {
         claims: &[Claim],
         length: Duration,
     ) -> sqlx::Result<()> {
-        self.query(
-            "UPDATE omnibox.holds SET due_at = {now+ $2} WHERE queue = $1 AND lane IN (
-                SELECT lane FROM omnibox.holds WHERE queue = $1
-                AND (lane, claim) IN (SELECT lane, claim FROM {rows lane=$3 claim=$4}) {for update} {skip locked}
-             )",
-        )
-        .bind(queue.0)
-        .bind(length.as_secs_f64())
-        .column(claims.iter().map(|claim| claim.lane.0))
-        .column(claims.iter().map(|claim| claim.token))
-        .run()
-        .await
+        // Two statements: as one, a plan from when the table was empty runs the subquery again for each hold.
+        let lock = "SELECT lane, claim FROM omnibox.holds WHERE queue = $1 AND lane {among $2} {for update} {skip locked}";
+        let query = self.query(lock).bind(queue.0).column(claims.iter().map(|claim| claim.lane.0));
+        let locked = query.all(|row| Ok((Lane(row.get(0)?), row.get::<Option<Uuid>>(1)?))).await?;
+        let standing = locked.into_iter().filter_map(|(lane, token)| Some(Claim { lane, token: token? }));
+        let ours = HashSet::<_>::from_iter(claims);
+        self.query("UPDATE omnibox.holds SET due_at = {now+ $2} WHERE queue = $1 AND lane {among $3}")
+            .bind(queue.0)
+            .bind(length.as_secs_f64())
+            .column(standing.filter(|claim| ours.contains(claim)).map(|claim| claim.lane.0))
+            .run()
+            .await
     }
 
     /// Gives a claim up, leaving its lane to this fate.

@@ -101,6 +101,7 @@ impl Group {
             assigned: Mutex::default(),
             waiting_since: Mutex::new(Instant::now()),
             topic_ids: TopicIds::default(),
+            missing_topics_told: self.is_classic.into(),
             tokens: tokens.clone(),
         };
         let consumer: Consumer = self.config.create_with_context(member)?;
@@ -115,6 +116,8 @@ pub(super) struct Member {
     /// Since when it has not been in its group, or last said so.
     waiting_since: Mutex<Instant>,
     pub topic_ids: TopicIds,
+    /// librdkafka tells of them only in the classic protocol.
+    missing_topics_told: AtomicBool,
     tokens: Tokens,
 }
 
@@ -242,6 +245,14 @@ impl Member {
     pub(super) fn tend(&self, consumer: &Consumer) {
         self.assigned.lock().store_offsets(consumer);
         self.group.duty.renew();
+        if !self.missing_topics_told.load(Relaxed) && native::is_member(consumer.client()) {
+            self.missing_topics_told.store(true, Relaxed);
+            for topic in self.group.in_code.keys() {
+                if let Ok((_, 0)) = native::describe_topic(consumer.client(), topic, ASK_DEADLINE) {
+                    tracing::warn!(topic, "a topic is missing or forbidden, and is waited for");
+                }
+            }
+        }
         let mut since = self.waiting_since.lock();
         if !self.group.joined.load(Relaxed) && since.elapsed() > SLOW_JOIN {
             // In the protocol of KIP-848, a member that gets no partitions is told nothing.

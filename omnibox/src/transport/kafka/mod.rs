@@ -107,6 +107,13 @@ impl Connected {
         asking
             .spawn(move || drop(answer.send(question(&settings))))
             .map_err(|error| Error::Transport(error.into()))?;
-        answered.await.map_err(|error| Error::Transport(error.into()))?.map_err(client_error)
+        answered.await.map_err(|error| Error::Transport(error.into()))?.map_err(|error| {
+            match client_error(error) {
+                Error::Transport(cause) => {
+                    Error::Transport(format!("asking {}: {cause}", self.settings.brokers).into())
+                }
+                other => other,
+            }
+        })
     }
 }

@@ -214,7 +214,7 @@ impl Kafka {
         }
         mistakes.extend(self.security_mistakes());
         for name in CLASSIC_ONLY.iter().filter(|name| !self.is_classic() && self.property(name).is_some()) {
-            mistakes.push(format!("Kafka property `{name}` cannot be set with `group.protocol=consumer`, where it is the broker's"));
+            mistakes.push(format!("Kafka property `{name}` cannot be set with `group.protocol=consumer`, where the broker's `group.consumer.*` settings decide"));
         }
         mistakes
             .extend(self.properties.iter().filter_map(|(name, value)| Self::property_mistake(name, value)));
