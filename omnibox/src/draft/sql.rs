@@ -1,6 +1,6 @@
 //! A draft as arguments for the SQL function.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
@@ -14,6 +14,12 @@ use crate::{Result, schema::header};
 pub struct SqlArguments {
     /// The name, SQL type and value of each.
     arguments: Vec<(&'static str, &'static str, Option<String>)>,
+}
+
+/// In hours and seconds: before version 15, PostgreSQL takes no more than 68 years in seconds.
+fn interval(delay: Duration) -> String {
+    let hours = delay.as_secs() / 3600;
+    format!("PT{hours}H{:.6}S", (delay - Duration::from_hours(hours)).as_secs_f64())
 }
 
 impl Draft {
@@ -40,7 +46,7 @@ impl Draft {
             ("occurred_at", "timestamptz", draft.occurred_at.map(time)),
             ("idempotency_key", "text", draft.idempotency_key),
             ("deliver_at", "timestamptz", draft.deliver_at.map(time)),
-            ("delay", "interval", draft.delay.map(|delay| format!("PT{:.6}S", delay.as_secs_f64()))),
+            ("delay", "interval", draft.delay.map(interval)),
         ];
         arguments.extend(header::METADATA.map(|name| (name, "text", draft.metadata.get(name).cloned())));
         Ok(SqlArguments { arguments })
