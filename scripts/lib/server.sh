@@ -101,3 +101,8 @@ artifacts_of() { cargo "$1" --message-format json-render-diagnostics "${@:2}"; }
 programs() { sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'; }
 
 programs_of() { artifacts_of "$@" | programs; }
+
+# Runs a Cargo subcommand that links nothing, and so need not spend minutes on building librdkafka.
+cargo_without_librdkafka() {
+    cargo "$1" --config "target.$(rustc --print host-tuple).rdkafka.rustc-link-lib=[]" "${@:2}"
+}
