@@ -14,17 +14,3 @@ CREATE TABLE omnibox.topics (
     retention_ms bigint,
     compacted boolean NOT NULL
 );
-
--- A grant on all tables covered only those that there were.
-DO $$
-DECLARE
-    granted record;
-BEGIN
-    FOR granted IN
-        SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
-        FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = 'omnibox.streams'::regclass
-    LOOP
-        EXECUTE format('GRANT %s ON omnibox.topics TO %s', granted.privilege_type, granted.role);
-    END LOOP;
-END
-$$;

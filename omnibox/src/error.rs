@@ -26,11 +26,11 @@ pub enum Error {
         schema: String,
     },
 
-    /// New events would be given positions that the relays have passed, as after a logical upgrade of
-    /// PostgreSQL. Nothing is relayed or pruned until that is repaired.
+    /// A sequence would give numbers that are in use, as after a logical upgrade of PostgreSQL, or out of order, as
+    /// with a `CACHE`. No service runs until that is repaired.
     #[error(
-        "the sequence of `{schema}.log` stands below positions already used, so nothing is relayed or pruned: \
-         run `SELECT {schema}.repair_sequence()`"
+        "a sequence of schema `{schema}` stands below numbers already used, or caches them, so nothing is relayed, \
+         handled or pruned: run `SELECT {schema}.repair_sequence()`"
     )]
     #[non_exhaustive]
     SequenceBehind {

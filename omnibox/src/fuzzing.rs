@@ -93,6 +93,7 @@ fn record(parts: &[&[u8]]) {
     assert!(message.record.headers().iter().eq(headers) && message.record.value() == Some(value));
     assert!(!message.id.is_empty() && !message.event_type.is_empty());
     assert!(message.version.is_none_or(|version| (1..=i32::MAX as u32).contains(&version)));
+    let message = message.read_leniently().unwrap_or(message);
     let _ =
         (message.occurred_at(), decode_json::<serde_json::Value>("type", message.version, message.payload()));
 }
@@ -114,7 +115,7 @@ fn hooked(parts: &[&[u8]]) {
     let lane = message.lane;
     hooks.apply(&mut message);
     assert!(message.lane == lane && message.record.value() == Some(b"value") && !message.id.is_empty());
-    assert!(message.fault().is_none_or(|fault| !fault.contains("panicked")));
+    assert!(message.fault().is_none_or(|fault| !fault.reason.contains("panicked")));
     assert!(message.fault().is_some() || (version > 0 && !message.event_type.contains('\0')));
 }
 

@@ -1,6 +1,6 @@
 //! `omnibox erase`
 
-use omnibox::admin::Erased;
+use omnibox::{Admin, admin::Erased};
 use serde_json::json;
 
 use crate::{
@@ -17,6 +17,12 @@ use crate::{
 pub(crate) struct Erase {
     #[command(flatten)]
     key: KeyArguments,
+    /// Only what has this tenant's id
+    #[arg(long, value_name = "ID")]
+    tenant: Option<String>,
+    /// What any tenant has under this key, which is refused otherwise if several have it
+    #[arg(long, conflicts_with = "tenant")]
+    all_tenants: bool,
     #[command(flatten)]
     caution: Caution,
 }
@@ -34,9 +40,14 @@ impl Erase {
             .map(|(count, noun)| text::count(*count, noun));
             format!("{events}, {delayed} and {stored}")
         };
+        let erase = async |admin: &Admin| match &self.tenant {
+            Some(tenant) => admin.erase_for_tenant(topic, &key, tenant).await,
+            None if self.all_tenants => admin.erase_for_all_tenants(topic, &key).await,
+            None => admin.erase(topic, &key).await,
+        };
         let mut erased = None;
         if dry_run || !self.caution.yes {
-            let found = admin.dry_run().erase(topic, &key).await?;
+            let found = erase(&admin.dry_run()).await?;
             if !dry_run {
                 console.confirm(
                     &self.caution,
@@ -47,7 +58,7 @@ impl Erase {
         }
         let erased = match erased {
             Some(found) => found,
-            None => admin.erase(topic, &key).await?,
+            None => erase(&admin).await?,
         };
         let mut json = json!(erased);
         json["dry_run"] = dry_run.into();

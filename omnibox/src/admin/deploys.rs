@@ -32,8 +32,8 @@ impl Admin {
             let Some(last) = page.last() else { return Ok(found) };
             after = last.number;
             found.extend(page.into_iter().filter_map(|mut stored| {
-                policy.intake.hooks.apply(&mut stored.message);
-                if let Some(why) = stored.message.fault().map(str::to_owned) {
+                policy.intake.read(&mut stored.message, |message| router.fit(message));
+                if let Some(why) = stored.message.fault().map(|fault| fault.reason.clone()) {
                     return Some(Blocked { message: stored, obstacle: Obstacle::Unreadable(why) });
                 }
                 let message = &stored.message;

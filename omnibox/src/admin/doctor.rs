@@ -7,11 +7,13 @@ use serde::Serialize;
 use super::{Admin, Status};
 use crate::{
     Error, Result, Transport,
-    store::{Flaw, QueueRow, transact},
+    store::{Action, Flaw, QueueRow, WENT_BACK, transact},
 };
 
 /// A relay whose oldest event is older than this has stalled.
 pub(crate) const STALL: Duration = Duration::from_mins(5);
+const RESTORE_NEWS: Duration = Duration::from_hours(24);
+const ACTIONS_SEARCHED: usize = 1000;
 const LONG_WAIT: Duration = Duration::from_mins(15);
 const PRUNING_OVERDUE: Duration = Duration::from_hours(1);
 
@@ -79,9 +81,11 @@ impl Admin {
         let status = self.status().await?;
         let mut findings = stalls(&status);
         transact!(self.store, Report, |tx| {
-            if let Err(Error::SequenceBehind { schema }) = tx.log_head(0).await {
+            if let Err(Error::SequenceBehind { schema }) =
+                tx.log_head(0).await.and(tx.check_sequences().await)
+            {
                 let problem =
-                    "the log's sequence stands below positions already used, so nothing is relayed or pruned";
+                    "a sequence stands below numbers already used, or caches them, so no service runs";
                 findings.push(finding(
                     Severity::Error,
                     problem,
@@ -105,6 +109,14 @@ impl Admin {
                 ));
             }
         })?;
+        let lately = |action: &Action| action.kind == WENT_BACK && status.age_of(action.at) < RESTORE_NEWS;
+        if let Some(action) = self.actions(ACTIONS_SEARCHED).await?.into_iter().find(lately) {
+            findings.push(finding(
+                Severity::Warning,
+                format!("the database went back in time under a running service, which noticed at {:?}", action.at),
+                "groups handle again what their topics still have; events of business transactions that were lost may have left",
+            ));
+        }
         for row in queues.iter().filter(|row| row.rewinding_to.is_some()) {
             let problem = format!("a rewind or the retiring of {} has not ended", row.queue);
             findings.push(finding(Severity::Error, problem, "unless it is still at work, run it again"));

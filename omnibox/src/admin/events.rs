@@ -8,15 +8,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Admin;
 use crate::{
     Error, Result,
-    inbox::MARK_MARGIN,
-    relay,
-    store::{Events, LoggedEvent, Queue, Replayed, transact},
+    relay::{self, MOST_RUNS, Replaying, is_local_relay},
+    store::{Events, LoggedEvent, MARK_MARGIN, Queue, transact},
 };
 
-/// Positions searched in one transaction.
-const STEP: i64 = 50_000;
-/// A relay keeps each stretch of a replay in memory.
-const MOST_RUNS: usize = 500_000;
+/// A replay keeps each key in memory, to find its latest event.
+const MOST_KEYS: usize = 2_000_000;
 
 /// Which events to send again.
 #[derive(Clone, Debug)]
@@ -103,57 +100,53 @@ impl Admin {
     }
 
     /// Has a relay send again those of these events that it has passed, in order and under the same ids, and returns
-    /// how many. Groups that have had them count them as duplicates. New events wait until they have been sent.
+    /// how many. Each of their keys' latest event follows, so that it stays the last record of a compacted topic. Groups
+    /// that have had them count them as duplicates. New events wait until they have been sent.
     ///
     /// # Errors
-    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new), or if they lie in over
-    /// 500,000 separate stretches of the log.
+    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new), if they lie in over
+    /// 500,000 separate stretches of the log, or if they have over 2,000,000 keys and leave later events of those out.
     pub async fn replay(&self, relay: &str, replay: impl Into<Replay>) -> Result<u64> {
-        let (Replay { events, of_any_age }, relay) = (replay.into(), self.find(&Queue::relay(relay)).await?);
-        let (steps, mut deed) =
-            (self.steps(&events).await?, self.deed("replay", format!("{events} to {}", relay.queue)));
-        let (too_old, mut runs) =
-            (transact!(self.store, Read, |tx| tx.now().await?)? - MARK_MARGIN, Replayed::default());
+        let (keeps_last, Replay { events, of_any_age }) = (!is_local_relay(relay), replay.into());
+        let relay = self.find(&Queue::relay(relay)).await?;
+        let mut deed = self.deed("replay", format!("{events} to {}", relay.queue));
+        let (too_old, (mut runs, steps)) = transact!(self.store, OperatorRead, |tx| {
+            (tx.now().await? - MARK_MARGIN, Replaying::of(&mut tx, relay.id, events, keeps_last).await?)
+        })?;
         for (done, range) in steps.iter().enumerate() {
-            transact!(self.store, OperatorRead, |tx| tx
-                .passed_runs(relay.id, &events, range, &mut runs)
-                .await?)?;
+            transact!(self.store, OperatorRead, |tx| runs.search(&mut tx, range).await?)?;
             if let Some(oldest) = runs.oldest.filter(|oldest| !of_any_age && *oldest < too_old) {
                 return Err(Error::Refused(format!(
                     "the first of these events is from {oldest:?}, and a group that has pruned its mark would handle it twice: \
                      replay the last 7 days only, or say that any age is meant (`--of-any-age`)"
                 )));
             }
-            if runs.ranges.len() > MOST_RUNS {
+            if runs.runs() > MOST_RUNS {
                 return Err(Error::Refused(format!(
                     "these events lie in over {MOST_RUNS} separate stretches of the log: replay fewer at a time, or a range \
                      with no other filter"
                 )));
             }
+            if runs.keys() > MOST_KEYS {
+                return Err(Error::Refused(format!(
+                    "these events have over {MOST_KEYS} keys: replay fewer at a time, or all from some time on"
+                )));
+            }
             self.report("log", done as f64, steps.len() as f64);
         }
-        if !self.dry_run && runs.events > 0 {
+        let count = runs.events;
+        if !self.dry_run && count > 0 {
             transact!(self.store, Operator, |tx| {
-                tx.reopen(relay.id, &runs).await?;
-                tx.record(&mut deed, runs.events).await?;
+                runs.finish(&mut tx).await?;
+                tx.record(&mut deed, count).await?;
             })?;
         }
-        Ok(runs.events as u64)
+        Ok(count as u64)
     }
 
     /// Ranges of positions that cover these events, lowest first.
     pub(super) async fn steps(&self, which: &Events) -> Result<Vec<RangeInclusive<i64>>> {
         self.store.ensure_migrated().await?;
-        transact!(self.store, OperatorRead, |tx| {
-            let (mut steps, mut rest) = (Vec::new(), which.positions.clone());
-            let top = tx.log_extent(&rest).await?.map_or(0, |(_, top)| top);
-            // A sequence may have jumped, so each step begins at an event.
-            while let Some((low, _)) = tx.log_extent(&rest).await? {
-                let high = top.min(low.saturating_add(STEP - 1));
-                steps.push(low..=high);
-                rest = high + 1..=top;
-            }
-            steps
-        })
+        transact!(self.store, OperatorRead, |tx| tx.log_steps(which.positions.clone()).await?)
     }
 }

@@ -38,8 +38,10 @@ impl Admin {
 
     /// Deletes messages for good, which lets their keys move on, and returns how many. It waits for a handler that is
     /// running on one in a transaction. Any other call or send that has begun is not called back.
+    ///
+    /// Without a [state](Messages::state) or numbers it takes only dead messages, since those behind them are healthy.
     pub async fn discard(&self, which: impl Into<Messages>) -> Result<u64> {
-        let which = which.into();
+        let which = which.into().or_dead();
         // A number means nothing once its message is gone.
         let few =
             if which.has_ids() { self.messages(which.clone(), IDS_ON_RECORD).await? } else { Vec::new() };

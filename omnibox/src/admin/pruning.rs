@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::Admin;
 use crate::{
     Result, Transport,
-    inbox::{MARK_MARGIN, prune_marks},
+    inbox::prune_marks,
+    store::MARK_MARGIN,
     store::{Queue, Retention, transact},
 };
 
@@ -53,7 +54,8 @@ impl Admin {
         self.record_pruning("idempotency keys", age, pruned).await
     }
 
-    /// Deletes the group's marks that are 7 days older than the oldest record of their topic, and returns how many.
+    /// Deletes the group's marks that are 7 days older than any record that their topic still has, and returns how many.
+    /// Each call notes where the topics end, and a later one goes by that.
     /// Where the transport cannot tell, they stay. A running group does this by itself.
     pub async fn prune_marks(&self, group: &str, transport: impl Into<Transport>) -> Result<u64> {
         let (transport, group) = (transport.into(), self.find(&Queue::group(group)).await?);

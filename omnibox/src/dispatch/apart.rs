@@ -52,7 +52,7 @@ impl Dispatcher {
                 Ok(Seen::New)
             }
             _ => transact!(self.context.store, WorkerRead, |tx| match job {
-                Job::Arrived(arrival) => tx.look_up(self.queue, arrival.stream, &arrival.message).await?,
+                Job::Arrived(arrival) => tx.look_up(self.basis(), arrival.stream, &arrival.message).await?,
                 Job::Stored(stored) if tx.is_ours(self.queue, stored.claim, &stored.head).await? => Seen::New,
                 Job::Stored(_) => Seen::Before,
             }),
@@ -67,13 +67,15 @@ impl Dispatcher {
             Plan::Call(rules) if !rules.transaction && store.can_mark_ahead(next.stream) => Some(rules),
             _ => None,
         };
+        let witness = self.context.witnesses.last_mark()?;
         let (next, rules) =
             self.board.take_ahead(|next| rules_of(next).filter(|_| began.elapsed() < TURN))?;
         let both = [done, &next].map(|each| (each.stream, &*each.message));
-        let Ok(seen) = store.mark_and_look_up(self.queue, both).await else {
+        let Ok(seen) = store.mark_and_look_up(self.queue, both, witness).await else {
             self.board.put_back(next);
             return None;
         };
+        self.marked(done);
         self.succeeded(std::slice::from_ref(job.message()));
         self.release(job);
         Some((next, rules, seen))

@@ -8,7 +8,7 @@ use tracing::{Instrument as _, Span};
 use super::{Dispatcher, plan::Rules, settle::Verdict};
 use crate::{
     HandlerError, Outcome, Result,
-    draft::cause::quietly,
+    draft::attempt::{Attempt, Causes},
     handler::Call,
     message::Message,
     observe::spans,
@@ -60,6 +60,19 @@ impl Dispatcher {
         if let Some(tx) = tx.as_mut().filter(|_| message.quiet) {
             tx.silence().await.map_err(commit_failure)?;
         }
+        let marks = || std::iter::once(message).chain(others).map(|message| message.mark).collect();
+        let publishing = Attempt {
+            quiet: message.quiet,
+            connection: tx.as_deref().map(AnyTransaction::address),
+            salt: self.salt,
+            topic: message.record.topic.clone(),
+            causes: if rules.batch_size.is_some() {
+                Causes::Batch(marks())
+            } else {
+                Causes::One(message.mark)
+            },
+            ordinals: Default::default(),
+        };
         let call = Call { message: message.clone(), others, group, attempt, tx, outbox };
         let name = self.target.about(rules.route).map_or(&*message.record.topic, |(name, _)| name);
         let records = std::iter::once(message).chain(others).map(|message| &message.record);
@@ -83,7 +96,7 @@ impl Dispatcher {
                 self.policy.pipeline.handle(&work, rules.timeout, handler).await
             }
         };
-        let (result, cut_short) = quietly(message.quiet, run).instrument(span.clone()).await;
+        let (result, cut_short) = publishing.scope(run).instrument(span.clone()).await;
         spans::end(&span, &result);
         if self.policy.role == Role::Group {
             self.context.stats.counts().called(name, began.elapsed());

@@ -105,7 +105,7 @@ impl Dispatcher {
     ) -> Result<Result<(), Failed>> {
         let mut tx = connection.begin().await?;
         let custody = Custody::of(&mut tx).await?;
-        let marked = mark(&mut tx, self.queue, part).await?;
+        let marked = mark(&mut tx, self.basis(), part).await?;
         let new = || newly(part, &marked);
         // In a statement of its own: a mark that we waited for may have come with a hold.
         let held = tx.held_among(self.queue, new().map(|each| each.lane)).await?;

@@ -5,7 +5,7 @@ use super::{
     board::Board,
     job::{Job, Queued, Running},
 };
-use crate::store::{QueueId, Tx};
+use crate::store::{Basis, Tx};
 
 /// A running arrival and those that have joined it, each key's together and in order.
 pub(super) struct Gathered<'a> {
@@ -40,13 +40,14 @@ impl<'a> Gathered<'a> {
 impl Dispatcher {
     /// Says that these have been handled, or `stored`, unless they had been `marked` before.
     pub(super) fn report(&self, part: &[&Queued], marked: &[bool], stored: bool) {
+        newly(part, marked).next().inspect(|first| self.marked(first));
         self.context.stats.counts().duplicates.add(marked.iter().filter(|new| !**new).count());
         part.iter().zip(marked).for_each(|(each, new)| each.done(stored && *new));
     }
 }
 
-pub(super) async fn mark(tx: &mut Tx<'_>, queue: QueueId, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
-    tx.mark_all(queue, &Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
+pub(super) async fn mark(tx: &mut Tx<'_>, basis: Basis, part: &[&Queued]) -> sqlx::Result<Vec<bool>> {
+    tx.mark_all(basis, &Vec::from_iter(part.iter().map(|each| (each.stream, &*each.message)))).await
 }
 
 /// Those that this transaction has marked.

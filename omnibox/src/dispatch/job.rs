@@ -50,7 +50,7 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
-    pub(super) fn done(&self, stored: bool) {
+    pub(crate) fn done(&self, stored: bool) {
         self.feed.done(self.ticket, stored);
     }
 }
@@ -66,11 +66,13 @@ pub(super) struct Stored {
     pub suspect: bool,
     /// It runs at most once, that one run is written down, and it has not begun.
     pub paid_for: AtomicBool,
+    /// By the id that a hook gives it now, which failed when it was marked.
+    pub true_mark: Option<uuid::Uuid>,
 }
 
 impl Stored {
     pub(super) fn new(claim: Claim, head: Head, read_at: Instant) -> Self {
-        Self { claim, head, read_at, spent: false, suspect: false, paid_for: false.into() }
+        Self { claim, head, read_at, spent: false, suspect: false, paid_for: false.into(), true_mark: None }
     }
 }
 

@@ -38,7 +38,7 @@ impl Dispatcher {
             return Ok(());
         }
         let marked = transact!(self.context.store, Worker, |tx| {
-            let marked = mark(&mut tx, self.queue, part).await?;
+            let marked = mark(&mut tx, self.basis(), part).await?;
             self.store_untried(&mut tx, newly(part, &marked).collect()).await?;
             marked
         })?;

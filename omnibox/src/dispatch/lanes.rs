@@ -11,7 +11,7 @@ use std::{
 use super::{Dispatcher, job::Stored};
 use crate::{
     Result,
-    store::{Claim, Heads, RUN_BYTES, transact},
+    store::{Claim, HeadName, Heads, RUN_BYTES, transact},
 };
 
 /// How long a claim is kept while its lane has more.
@@ -38,7 +38,7 @@ pub(super) struct Held {
     run: Heads,
     read_at: Instant,
     /// Events of a relay that the broker has acknowledged, and that are still stored.
-    sent: Vec<i64>,
+    sent: Vec<HeadName>,
     /// Once its run has ended: how many messages to read for the next.
     wants: Option<usize>,
 }
@@ -94,11 +94,11 @@ impl Dispatcher {
     /// Leaves the event to be deleted with the rest of its run. If the process ends first, it is sent again.
     pub(super) fn note_sent(&self, stored: &Stored) {
         if let Some(lane) = self.lanes.lock().held.get_mut(&stored.claim) {
-            lane.sent.push(stored.head.id);
+            lane.sent.push(stored.head.name());
         }
     }
 
-    pub(super) fn sent_under(&self, claims: &[Claim]) -> Vec<i64> {
+    pub(super) fn sent_under(&self, claims: &[Claim]) -> Vec<HeadName> {
         let lanes = self.lanes.lock();
         claims.iter().filter_map(|claim| lanes.held.get(claim)).flat_map(|lane| lane.sent.clone()).collect()
     }

@@ -9,6 +9,7 @@ mod claims;
 mod forming;
 mod gathered;
 mod idle;
+mod intake;
 mod job;
 mod landing;
 mod lanes;
@@ -21,13 +22,13 @@ mod unknown;
 mod worker;
 
 use std::{
-    collections::HashSet,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 pub(crate) use apart::FRESH;
 use futures_util::future::BoxFuture;
+pub(crate) use intake::Intake;
 pub(crate) use job::{Arrival, BUFFER_BYTES, Feed, weight};
 use parking_lot::Mutex;
 pub(crate) use plan::DOWNSTREAM;
@@ -48,12 +49,13 @@ use self::{
 };
 use crate::{
     Error, HandlerResult, Outbox, Result, Retry,
+    draft::attempt::Salt,
     handler::Call,
-    message::{Hooks, Kind, Message},
+    message::{Kind, Message, digest},
     observe::{Health, Stats},
     pipeline::Pipeline,
-    router::{Options, Resolution, RouteId, Router},
-    store::{Process, Queue, QueueId, Role, Store},
+    router::{Fit, Options, Resolution, RouteId, Router},
+    store::{Basis, Process, Queue, QueueId, Role, Store, Witnesses},
 };
 
 /// What a relay or a group is given by its service.
@@ -65,6 +67,9 @@ pub(crate) struct Context {
     pub stats: Stats,
     pub health: Health,
     pub process: Process,
+    pub witnesses: Arc<Witnesses>,
+    /// Changes with each rewind.
+    pub salt: uuid::Uuid,
     /// The transport's name in spans.
     pub system: &'static str,
     /// Shared by running handlers; taken whole by one that is suspected of killing the process.
@@ -75,6 +80,10 @@ pub(crate) struct Context {
 pub(crate) trait Target: Send + Sync {
     fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution;
     fn takes_transaction(&self, route: RouteId) -> bool;
+
+    fn fit(&self, _message: &Message) -> Fit {
+        Fit::ByType
+    }
 
     /// A handler's name and options. A relay's sending has none.
     fn about(&self, _route: RouteId) -> Option<(&str, &Options)> {
@@ -87,6 +96,10 @@ pub(crate) trait Target: Send + Sync {
 impl Target for Router {
     fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution {
         self.resolve_from(topic, kind, source)
+    }
+
+    fn fit(&self, message: &Message) -> Fit {
+        self.fit(message)
     }
 
     fn about(&self, route: RouteId) -> Option<(&str, &Options)> {
@@ -114,25 +127,13 @@ pub(crate) struct Policy {
     pub pipeline: Pipeline,
 }
 
-/// What a group does with a message before any handler is looked for.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Intake {
-    pub land_first: bool,
-    /// Other processes run what this one stores.
-    pub land_only: bool,
-    /// If there are any, messages from other sources are skipped.
-    pub sources: HashSet<String>,
-    pub hooks: Hooks,
-    /// When marks are pruned where the transport cannot tell how far back it reaches.
-    pub mark_age: Option<Duration>,
-}
-
 pub(crate) struct Dispatcher {
     pub context: Arc<Context>,
     pub queue: QueueId,
     pub policy: Policy,
     /// The queue as users name it.
     known_as: Queue,
+    salt: Salt,
     target: Arc<dyn Target>,
     board: Board,
     forming: Forming,
@@ -159,6 +160,7 @@ impl Dispatcher {
             burials: Semaphore::new(policy.concurrency.div_ceil(4)),
             board: Board::new(policy.concurrency),
             known_as: Queue::of(policy.role.as_str(), policy.name.to_string()),
+            salt: Salt(digest(&[policy.name.as_bytes(), context.salt.as_bytes()])),
             context,
             queue,
             policy,
@@ -172,9 +174,24 @@ impl Dispatcher {
         })
     }
 
-    /// Reads a record as the group's hooks have it.
+    /// What a mark rests on just now.
+    pub(crate) fn basis(&self) -> Basis {
+        self.context.witnesses.basis(self.queue)
+    }
+
+    /// Says that a transaction has committed this one's mark.
+    fn marked(&self, arrival: &Arrival) {
+        self.context.witnesses.note(arrival.stream, arrival.message.mark);
+    }
+
+    /// What SQL in its handler's transaction makes the ids of events from.
+    fn seed(&self, message: &Message) -> uuid::Uuid {
+        self.salt.seed(&message.record.topic, message.mark)
+    }
+
+    /// Reads a record as the group has it.
     pub(crate) fn read(&self, mut message: Arc<Message>) -> Arc<Message> {
-        self.policy.intake.hooks.apply(&mut message);
+        self.policy.intake.read(&mut message, |message| self.target.fit(message));
         message
     }
 
@@ -188,10 +205,14 @@ impl Dispatcher {
         self.board.submit(arrivals.into_iter().map(queue).collect());
     }
 
-    /// Reads a stored message as it would be read on arrival. Its lane stays, whatever its id is now.
+    /// Reads a stored message as it would be read on arrival. Its lane and its mark stay, whatever its id is now.
     fn admit(&self, mut stored: Stored) -> Stored {
-        self.policy.intake.hooks.apply(&mut stored.head.message);
-        Arc::make_mut(&mut stored.head.message).lane = stored.claim.lane;
+        let head = &mut stored.head;
+        self.policy.intake.read(&mut head.message, |message| self.target.fit(message));
+        let is_unread = head.was_unread() && head.message.has_id;
+        let message = Arc::make_mut(&mut head.message);
+        stored.true_mark = Some(message.mark).filter(|mark| is_unread && *mark != head.mark);
+        (message.lane, message.mark) = (stored.claim.lane, head.mark);
         stored
     }
 

@@ -3,10 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::job::{Pass, Queued};
-use crate::{message::Lane, router::RouteId};
-
-/// A handler's transient failures on this many keys, with no success of its own between them, are an outage.
-const OUTAGE_KEYS: usize = 16;
+use crate::{message::Lane, retry::OUTAGE_KEYS, router::RouteId};
 
 #[derive(Default)]
 pub(super) struct Outages {

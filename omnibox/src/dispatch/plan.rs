@@ -9,8 +9,7 @@ use super::{
 };
 use crate::{
     Retry,
-    message::{Kind, Message},
-    outcome::storable,
+    message::{Fault, Message},
     router::{Resolution, RouteId},
     store::{Fate, Role, Standing},
 };
@@ -28,8 +27,10 @@ pub(super) enum Plan {
     Land,
     /// Tell the pipeline's steps that it is dead of this.
     Bury(String),
-    /// Its envelope is broken, or a hook failed on it, for this reason.
-    Unreadable(String),
+    /// Its envelope is broken, or a hook failed on it, or only an operator can tell whether it is a copy.
+    Unreadable(Fault),
+    /// Mark a stored message as this, before anything else.
+    MarkAnew(uuid::Uuid),
     NoHandler(Resolution),
     Settle(Verdict),
 }
@@ -48,12 +49,15 @@ pub(super) struct Rules {
 
 impl Dispatcher {
     pub(super) fn plan(&self, job: &Job) -> Plan {
-        let Stored { head, spent, .. } = match job {
+        let Stored { head, spent, true_mark, .. } = match job {
             Job::Arrived(arrival) => return self.plan_arrival(arrival),
             Job::Stored(stored) => stored,
         };
         if *spent {
             return Plan::Settle(Verdict::Yield);
+        }
+        if let Some(mark) = true_mark {
+            return Plan::MarkAnew(*mark);
         }
         if let Some(reason) = &head.dying_of {
             return Plan::Bury(reason.clone());
@@ -82,16 +86,13 @@ impl Dispatcher {
     }
 
     pub(super) fn plan_message(&self, message: &Message) -> Plan {
-        if let Some(reason) = message.fault() {
-            return Plan::Unreadable(storable(reason));
+        if let Some(fault) = message.fault() {
+            return Plan::Unreadable(fault.clone());
         }
-        let (kind, source, allowed) = (message.kind(), message.source(), &self.policy.intake.sources);
-        // A tombstone seldom says where it is from, and must still delete its key.
-        let foreign = source.map_or(kind != Kind::Tombstone, |source| !allowed.contains(source));
-        if foreign && !allowed.is_empty() {
+        if !self.policy.intake.admits(message) {
             return Plan::Settle(Verdict::Ignored);
         }
-        match self.target.resolve_from(&message.record.topic, kind, source) {
+        match self.target.resolve_from(&message.record.topic, message.kind(), message.source()) {
             Resolution::Handler(route) => Plan::Call(self.rules(route)),
             Resolution::Ignored => Plan::Settle(Verdict::Ignored),
             resolution => Plan::NoHandler(resolution),

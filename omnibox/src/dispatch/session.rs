@@ -78,9 +78,10 @@ impl Dispatcher {
 
     /// Makes the message this transaction's own.
     async fn open(&self, tx: &mut Tx<'_>, job: &Job) -> sqlx::Result<Seen> {
+        let seed = self.seed(job.message());
         match job {
-            Job::Arrived(arrival) => tx.mark(self.queue, arrival.stream, &arrival.message).await,
-            Job::Stored(stored) => Ok(if tx.take(self.queue, stored.claim, &stored.head).await? {
+            Job::Arrived(arrival) => tx.mark(self.basis(), arrival.stream, &arrival.message, seed).await,
+            Job::Stored(stored) => Ok(if tx.take(self.queue, stored.claim, &stored.head, seed).await? {
                 Seen::New
             } else {
                 Seen::Before
@@ -106,10 +107,16 @@ impl Dispatcher {
         let wanted = |next: &Queued| {
             follows(self.plan_arrival(next), rules).filter(|_| stay(job) && store.can_mark_ahead(next.stream))
         };
-        let next = self.board.take_ahead(wanted).map(|(next, _)| next);
-        let mark = next.as_ref().map(|next| store.mark_ahead(self.queue, next.stream, &next.message));
+        let arrived = if let Job::Arrived(arrival) = job { Some(arrival) } else { None };
+        let next = arrived.and_then(|_| self.board.take_ahead(wanted)).map(|(next, _)| next);
+        // The mark that this commits is the witness for the next.
+        let mark = arrived.zip(next.as_ref()).map(|(last, next)| {
+            let witness = (last.stream, last.message.mark);
+            store.mark_ahead(self.queue, (next.stream, &next.message), witness, self.seed(&next.message))
+        });
         match custody.commit(tx, mark).await {
             Ok(seen) => {
+                arrived.inspect(|arrival| self.marked(arrival));
                 self.succeeded(std::slice::from_ref(job.message()));
                 Ok(next.map(|next| (next, seen)))
             }

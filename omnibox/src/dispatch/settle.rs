@@ -35,7 +35,7 @@ impl Dispatcher {
             let write = || async move {
                 transact!(store, Worker, |tx| {
                     // Only what this transaction marks is stored: in a rebalance another replica may have succeeded.
-                    let ours = tx.mark_all(self.queue, &[(arrival.stream, message)]).await? == [true];
+                    let ours = tx.mark_all(self.basis(), &[(arrival.stream, message)]).await? == [true];
                     if let (true, Verdict::Keep(standing)) = (ours, verdict) {
                         tx.enqueue(self.queue, &[(message, standing)]).await?;
                     }
@@ -43,6 +43,9 @@ impl Dispatcher {
                 })
             };
             let ours = self.persist(verdict, write).await?;
+            if ours {
+                self.marked(arrival);
+            }
             if let Verdict::Keep(_) = verdict {
                 self.context.stats.counts().duplicates.add((!ours).into());
                 self.wake();
@@ -68,7 +71,7 @@ impl Dispatcher {
                 tx.remove(queue, sent).await?;
                 let onward = match verdict {
                     Verdict::Finished(_) | Verdict::Ignored => {
-                        tx.remove(queue, &[head.id]).await.map(|()| Onward::Next)?
+                        tx.remove(queue, &[head.name()]).await.map(|()| Onward::Next)?
                     }
                     Verdict::NotOurs => tx.set_solo_runs(head, 0).await.map(|()| Onward::Reread)?,
                     Verdict::Keep(standing) if tx.keep(queue, claim, head, standing).await? => {
@@ -103,6 +106,7 @@ impl Dispatcher {
             match write().await {
                 Err(error)
                     if (matches!(verdict, Verdict::Finished(_)) || is_statement_timeout(&error))
+                        && !self.context.witnesses.gone_back.is_cancelled()
                         && patience.wait("record an outcome", &error, &self.context.stop).await => {}
                 result => return result,
             }

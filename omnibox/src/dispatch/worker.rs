@@ -14,7 +14,9 @@ use super::{
     settle::Verdict,
 };
 use crate::{
-    Result,
+    HandlerError, Outcome, Result,
+    message::Fault,
+    outcome::storable,
     pipeline::DeadLetter,
     retry::Patience,
     router::Resolution,
@@ -87,14 +89,14 @@ impl Dispatcher {
             Plan::Settle(verdict) => verdict,
             Plan::Land => Verdict::Behind,
             Plan::Bury(reason) => self.bury(job, reason).await,
-            Plan::Unreadable(reason) => {
-                // The reason may quote the payload, so it is stored and not logged.
-                tracing::error!(topic = &*job.message().record.topic, "a message is dead: it cannot be read");
-                Verdict::Keep(Standing::untried(
-                    job.history(),
-                    self.refine(job.message(), Fate::Dead),
-                    reason,
-                ))
+            Plan::Unreadable(fault) => self.without_reading(job, fault),
+            Plan::MarkAnew(mark) => {
+                if let Job::Stored(Stored { claim, head, .. }) = job {
+                    transact!(self.context.store, Worker, |tx| tx
+                        .mark_anew(self.queue, *claim, head, mark)
+                        .await?)?;
+                }
+                Verdict::NotOurs
             }
             Plan::NoHandler(resolution) => self.without_handler(job, resolution).await?,
             Plan::Call(rules) if !self.prepare(job, &rules).await? => Verdict::NotOurs,
@@ -169,12 +171,35 @@ impl Dispatcher {
         Verdict::Keep(Standing::untried((attempts, failures), fate, reason))
     }
 
+    fn without_reading(&self, job: &Job, Fault { outcome, reason }: Fault) -> Verdict {
+        // The reason may quote the payload, so it is stored and not logged.
+        let (message, topic) = (job.message(), &*job.message().record.topic);
+        let standing = match outcome {
+            Outcome::Skipped | Outcome::Stale => return Verdict::Finished(outcome),
+            Outcome::Transient | Outcome::RetryAfter(_) => {
+                tracing::warn!(topic, "a message waits: a hook cannot read it just now");
+                self.policy.retry.after(job.history(), &HandlerError::from(reason).with_outcome(outcome))
+            }
+            _ => {
+                tracing::error!(topic, "a message is dead: it cannot be read, or may be a copy");
+                Standing::untried(job.history(), Fate::Dead, storable(&reason))
+            }
+        };
+        Verdict::Keep(Standing { fate: self.refine(message, self.timed(message, standing.fate)), ..standing })
+    }
+
     async fn without_handler(&self, job: &Job, resolution: Resolution) -> Result<Verdict> {
         let came_at = match job {
             Job::Arrived(arrival) => arrival.at,
             Job::Stored(stored) => stored.read_at,
         };
-        let placed = self.place_unknown(job.message(), resolution, came_at).await?;
+        let mut placed = self.place_unknown(job.message(), resolution, came_at).await?;
+        // What is a tombstone here may be an event without data to another binary.
+        if placed.is_none()
+            && let Some(lenient) = job.message().read_leniently()
+        {
+            placed = self.place_unknown(&lenient, Resolution::IgnoredRest, came_at).await?;
+        }
         Ok(placed.map_or(Verdict::Ignored, |(fate, reason)| {
             Verdict::Keep(self.announce(job.message(), Standing::untried(job.history(), fate, reason)))
         }))

@@ -10,7 +10,7 @@ use crate::{
     schema::{header, names},
 };
 
-// Together with our own headers, these fit the 1,000,000 bytes that a Kafka client sends by default.
+// Together with our own headers and any envelope, these fit the 1,048,588 bytes that a Kafka broker takes by default.
 pub(crate) const MAX_PAYLOAD: usize = 960 << 10;
 pub(crate) const MAX_KEY: usize = 4 << 10;
 const MAX_HEADER_BYTES: usize = 8 << 10;

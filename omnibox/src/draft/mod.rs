@@ -1,5 +1,7 @@
-//! An event that is about to be published. Nothing here needs a database, and only `cause` needs a runtime.
+//! An event that is about to be published. Nothing here needs a database, and only `attempt` and `cause` need a runtime.
 
+#[cfg(feature = "runtime")]
+pub(crate) mod attempt;
 #[cfg(feature = "runtime")]
 pub(crate) mod cause;
 pub(crate) mod limits;
@@ -24,6 +26,7 @@ use crate::{
 #[must_use]
 pub struct Draft {
     pub(crate) id: Uuid,
+    pub(crate) has_own_id: bool,
     pub(crate) topic: Cow<'static, str>,
     pub(crate) event_type: Cow<'static, str>,
     pub(crate) version: u32,
@@ -35,12 +38,14 @@ pub struct Draft {
     pub(crate) metadata: BTreeMap<&'static str, String>,
     pub(crate) occurred_at: Option<DateTime<Utc>>,
     pub(crate) idempotency_key: Option<String>,
+    /// The idempotency key counts for every tenant.
+    pub(crate) is_global: bool,
     /// At most one of these two is set.
     pub(crate) deliver_at: Option<DateTime<Utc>>,
     pub(crate) delay: Option<Duration>,
-    /// Whether it has inherited from a cause already.
+    /// The mark of the message that it has inherited from.
     #[cfg(feature = "runtime")]
-    pub(crate) has_cause: bool,
+    pub(crate) cause: Option<Uuid>,
     /// Its cause was handled before a quiet rewind, so it is not written.
     #[cfg(feature = "runtime")]
     pub(crate) quiet: bool,
@@ -81,6 +86,7 @@ impl Draft {
     fn of(topic: Cow<'static, str>, event_type: Cow<'static, str>, payload: Option<String>) -> Self {
         Self {
             id: Uuid::now_v7(),
+            has_own_id: false,
             topic,
             event_type,
             version: 1,
@@ -90,10 +96,11 @@ impl Draft {
             metadata: BTreeMap::new(),
             occurred_at: None,
             idempotency_key: None,
+            is_global: false,
             deliver_at: None,
             delay: None,
             #[cfg(feature = "runtime")]
-            has_cause: false,
+            cause: None,
             #[cfg(feature = "runtime")]
             quiet: false,
             #[cfg(feature = "runtime")]
@@ -101,30 +108,30 @@ impl Draft {
         }
     }
 
-    /// Sets the id, in place of a new UUIDv7. A group handles an id once per topic.
+    /// Sets the id, in place of a new one. A group handles an id once per topic.
     pub fn id(self, id: Uuid) -> Self {
-        Self { id, ..self }
+        Self { id, has_own_id: true, ..self }
     }
 
     /// Sets the key that orders the event.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self { key: Some(key.into()), ..self }.changed()
     }
 
     /// Sets the version.
     pub fn version(self, version: u32) -> Self {
-        Self { version, ..self }
+        Self { version, ..self }.changed()
     }
 
     /// Sets a header. The names that omnibox writes itself are refused when the event is published.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.insert(name.into(), value.into());
-        self
+        self.changed()
     }
 
     /// Sets when it happened, in place of the time of publishing. It does not affect order or delivery.
     pub fn occurred_at(self, time: DateTime<Utc>) -> Self {
-        Self { occurred_at: Some(time), ..self }
+        Self { occurred_at: Some(time), ..self }.changed()
     }
 
     /// Names the service that it comes from.
@@ -157,24 +164,42 @@ impl Draft {
         self.with(header::TRACEPARENT, traceparent)
     }
 
-    /// Publishes it only if no event of its topic has had this key. A repeat gets the first event's id.
+    /// Publishes it only if no event of its topic and tenant has had this key. A repeat gets the first event's id.
+    ///
+    /// The key of an event with no tenant counts for every tenant.
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
+        Self { idempotency_key: Some(key.into()), is_global: false, ..self }.changed()
+    }
+
+    /// Like [`idempotency_key`](Self::idempotency_key), and counts for every tenant, whichever the event has or inherits.
+    pub fn global_idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { is_global: true, ..self.idempotency_key(key) }
     }
 
     /// Keeps it back until this time, by the database's clock. It replaces a [`delay`](Self::delay).
     pub fn deliver_at(self, time: DateTime<Utc>) -> Self {
-        Self { deliver_at: Some(time), delay: None, ..self }
+        Self { deliver_at: Some(time), delay: None, ..self }.changed()
     }
 
     /// Keeps it back for this long after it is published. It replaces a [`deliver_at`](Self::deliver_at).
     pub fn delay(self, delay: Duration) -> Self {
-        Self { deliver_at: None, delay: Some(delay), ..self }
+        Self { deliver_at: None, delay: Some(delay), ..self }.changed()
     }
 
     fn with(mut self, name: &'static str, value: impl fmt::Display) -> Self {
         self.metadata.insert(name, value.to_string());
-        self
+        self.changed()
+    }
+
+    /// A clone that is changed is another event, which groups must not take for a copy.
+    pub(crate) fn changed(self) -> Self {
+        if self.has_own_id { self } else { Self { id: Uuid::now_v7(), ..self } }
+    }
+
+    /// Whose idempotency key it has.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn key_tenant(&self) -> Option<&str> {
+        self.metadata.get(header::TENANT_ID).filter(|_| !self.is_global).map(String::as_str)
     }
 }
 

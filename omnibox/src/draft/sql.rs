@@ -31,6 +31,10 @@ impl Draft {
         let draft = self;
         #[cfg(feature = "runtime")]
         let draft = super::cause::inherit(draft);
+        let id = Some(draft.id.to_string());
+        // The function knows whether it runs in the handler's transaction, where an id comes from the cause.
+        #[cfg(feature = "runtime")]
+        let id = id.filter(|_| draft.has_own_id || !super::attempt::is_running());
         draft.check()?;
         let time = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
         let headers = (!draft.headers.is_empty()).then(|| serde_json::json!(draft.headers).to_string());
@@ -42,13 +46,14 @@ impl Draft {
             ("key", "text", draft.key),
             ("version", "integer", Some(draft.version.to_string())),
             ("headers", "json", headers),
-            ("event_id", "uuid", Some(draft.id.to_string())),
+            ("event_id", "uuid", id),
             ("occurred_at", "timestamptz", draft.occurred_at.map(time)),
-            ("idempotency_key", "text", draft.idempotency_key),
+            ("idempotency_key", "text", draft.idempotency_key.clone().filter(|_| !draft.is_global)),
             ("deliver_at", "timestamptz", draft.deliver_at.map(time)),
             ("delay", "interval", draft.delay.map(interval)),
         ];
         arguments.extend(header::METADATA.map(|name| (name, "text", draft.metadata.get(name).cloned())));
+        arguments.push(("global_idempotency_key", "text", draft.idempotency_key.filter(|_| draft.is_global)));
         Ok(SqlArguments { arguments })
     }
 }

@@ -40,7 +40,8 @@ impl<T> Event<T> {
         self.payload
     }
 
-    /// The message's id, which its duplicates share. Other producers' ids need not be UUIDs.
+    /// The message's id, which its duplicates share. Other producers' ids need not be UUIDs, and one that is not text
+    /// is given as `0x` and its hexadecimal.
     pub fn id(&self) -> &str {
         &self.message.id
     }
@@ -213,10 +214,11 @@ impl<T> Event<T> {
 impl Draft {
     /// Names `event` as the cause, and takes its correlation, tenant and trace where none is set.
     ///
-    /// A handler of one event needs this only in a task that it spawns.
+    /// A handler of one event needs this only in a task that it spawns. In a handler of batches it also gives the draft
+    /// an id that is the same if `event` is handled again after a restore.
     pub fn caused_by<T>(mut self, event: &Event<T>) -> Self {
         self.inherit_from(&event.message);
-        self
+        self.changed()
     }
 }
 

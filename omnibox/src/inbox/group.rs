@@ -85,7 +85,8 @@ impl Group {
     /// Adds a hook that supplies the id, type, version or payload of another producer's records.
     ///
     /// It runs on each record as it arrives, and again each time that a stored one is taken up, so it must be quick
-    /// and give the same answer. If it fails or panics, the message is dead.
+    /// and give the same answer. If it fails or panics, the message is dead, unless the error is
+    /// [transient](crate::ResultExt::transient) or says otherwise how to go on.
     pub fn read_with(
         mut self,
         hook: impl Fn(&mut Incoming<'_>) -> HandlerResult + Send + Sync + 'static,

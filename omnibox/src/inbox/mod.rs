@@ -1,5 +1,7 @@
 //! Feeds a group's dispatcher from the broker, and tells the broker how far the group has come.
 
+mod barrier;
+mod earlier;
 mod group;
 mod offsets;
 mod partition;
@@ -17,7 +19,7 @@ use std::{
 
 pub use group::Group;
 use parking_lot::Mutex;
-pub(crate) use pruning::{MARK_MARGIN, prune_marks};
+pub(crate) use pruning::prune_marks;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -31,7 +33,7 @@ use crate::{
     message::{Kind, Message, Registration},
     retry::Patience,
     router::{Resolution, Router},
-    store::{QueueId, Role, Store, StreamId, transact},
+    store::{QueueId, Role, Store, StreamId, Tx, transact},
     transport::{Assignment, Delivery, Membership, Question, Subscription},
 };
 
@@ -72,9 +74,7 @@ impl RegisteredGroup {
     ) -> Result<Self> {
         let (policy, ours) = (group.0, router.registrations());
         let (queue, all) = transact!(store, Write, |tx| {
-            let queue = tx.register(Role::Group, &policy.name).await?;
-            tx.add_routes(queue, &ours).await?;
-            tx.set_reads_log(queue, reads_log).await?;
+            let queue = register(&mut tx, &policy.name, &ours, reads_log).await?;
             (queue, tx.routes(queue).await?)
         })?;
         router.log(&policy.name);
@@ -97,6 +97,10 @@ impl RegisteredGroup {
         Ok(Self { queue, policy, router: Arc::new(router) })
     }
 
+    pub(crate) async fn register_again(&self, tx: &mut Tx<'_>, reads_log: bool) -> sqlx::Result<QueueId> {
+        register(tx, &self.policy.name, &self.router.registrations(), reads_log).await
+    }
+
     pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Inbox {
         // A local group's relay has a window of its own. Were the buffer smaller, busy keys would keep others out of it.
         let buffer_size = if transport.is_local() { Semaphore::MAX_PERMITS } else { BUFFER_BYTES };
@@ -113,6 +117,17 @@ impl RegisteredGroup {
             dispatcher: Dispatcher::new(context, queue, self.policy.clone(), self.router.clone()),
         }
     }
+}
+
+async fn register(
+    tx: &mut Tx<'_>,
+    name: &str,
+    routes: &[(String, Registration)],
+    reads_log: bool,
+) -> sqlx::Result<QueueId> {
+    let queue = tx.register(Role::Group, name).await?;
+    tx.add_routes(queue, routes).await?;
+    tx.set_reads_log(queue, reads_log).await.map(|()| queue)
 }
 
 impl Inbox {
@@ -159,7 +174,7 @@ impl Inbox {
             () = context.stop.cancelled() => {}
             error = self.take_in(&mut deliveries, &mut handovers) => return Err(error),
             never = self.save_progress() => never,
-            never = self.give_bookmarks(asks) => never,
+            error = self.give_bookmarks(asks) => return Err(error),
         }
         join_all(handovers).await?;
         drop(deliveries);
@@ -183,10 +198,19 @@ impl Inbox {
                     self.submit(&mut arrivals).await;
                 }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
-                if let Some((ticket, record)) = partition.receive(&delivery).await.zip(delivery.record) {
-                    let message = self.dispatcher.read(Message::read(record, delivery.origin));
+                let Delivery { record, origin, leader_epoch, log_start, waits_for, assignment } = delivery;
+                let message = record.map(|record| self.dispatcher.read(Message::read(record, origin)));
+                let ticket =
+                    partition.receive(origin.offset, leader_epoch, log_start, message.as_deref()).await;
+                if let Some((ticket, mut message)) = ticket.zip(message) {
+                    partition.relate(&mut message, &self.transport);
                     let (stream, feed) = (partition.stream(), partition);
                     arrivals.push(Arrival { message, stream, feed, ticket, _room: Some(room), at });
+                }
+                if let Some(barrier) = waits_for {
+                    let (dispatcher, transport) = (self.dispatcher.clone(), self.transport.clone());
+                    handovers
+                        .spawn(barrier::wait(dispatcher, transport, assignment, barrier).in_current_span());
                 }
             }
             self.submit(&mut arrivals).await;
@@ -237,32 +261,23 @@ impl Inbox {
     /// Together, so that a handler of batches finds them together.
     async fn submit(&self, arrivals: &mut Vec<Arrival>) {
         if !arrivals.is_empty()
-            && (!self.rebuilding.load(Relaxed) || self.note_quiet(arrivals).await.is_some())
+            && earlier::sift_formerly_marked(&self.dispatcher, arrivals).await.is_some()
+            && (!self.rebuilding.load(Relaxed)
+                || earlier::note_quiet(&self.dispatcher, arrivals).await.is_some())
         {
             self.dispatcher.submit(arrivals.drain(..));
         }
     }
 
-    /// Learns which of them were handled before a quiet rewind. `None` if the service stops first.
-    async fn note_quiet(&self, arrivals: &mut [Arrival]) -> Option<()> {
-        let Context { store, stop, .. } = &*self.dispatcher.context;
-        let messages: Vec<_> = arrivals.iter().map(|each| (each.stream, &*each.message)).collect();
-        let look_up = || async {
-            transact!(store, Read, |tx| tx.handled_before(self.dispatcher.queue, &messages).await?)
-        };
-        let handled = Patience::until_done("look up marks", stop, look_up).await?;
-        handled.into_iter().for_each(|index| Arc::make_mut(&mut arrivals[index].message).quiet = true);
-        Some(())
-    }
-
-    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> ! {
-        let Dispatcher { context, queue, .. } = &*self.dispatcher;
+    /// Ends only if the group cannot know where to go on.
+    async fn give_bookmarks(&self, mut asks: mpsc::Receiver<Question>) -> Error {
+        let Dispatcher { context, queue, policy, .. } = &*self.dispatcher;
         while let Some((topics, reply)) = asks.recv().await {
-            let read = || start::starts(&context.store, *queue, &topics);
-            if let Some(bookmarks) =
-                Patience::until_done("read the group's offsets", &context.stop, read).await
-            {
-                let _ = reply.send(bookmarks);
+            let read = || start::starts(context, (*queue, &policy.name), &topics);
+            match Patience::until_done("read the group's offsets", &context.stop, read).await {
+                Some(Ok(bookmarks)) => _ = reply.send(bookmarks),
+                Some(Err(refusal)) => return Error::Refused(refusal),
+                None => {}
             }
         }
         std::future::pending().await

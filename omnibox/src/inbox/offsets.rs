@@ -7,8 +7,10 @@ use crate::message::Position;
 /// Records are known by the order in which they came, since offsets fall back when a partition is truncated.
 #[derive(Default)]
 pub(super) struct Offsets {
-    /// The position before each.
-    unfinished: BTreeMap<u64, Position>,
+    /// The position before each, and its timestamp if it has no id.
+    unfinished: BTreeMap<u64, (Position, Option<i64>)>,
+    /// The latest of those timestamps among the finished.
+    pub unnamed_until: Option<i64>,
     received: u64,
     after_last: Option<Position>,
     has_moved: bool,
@@ -20,10 +22,10 @@ impl Offsets {
     }
 
     /// Returns the record's ticket.
-    pub(super) fn receive(&mut self, offset: i64, leader_epoch: Option<i32>) -> u64 {
+    pub(super) fn receive(&mut self, offset: i64, leader_epoch: Option<i32>, unnamed_at: Option<i64>) -> u64 {
         let before = self.pass(offset);
         self.received += 1;
-        self.unfinished.insert(self.received, before);
+        self.unfinished.insert(self.received, (before, unnamed_at));
         self.after_last = Some(Position { offset: offset + 1, leader_epoch });
         self.received
     }
@@ -37,7 +39,9 @@ impl Offsets {
 
     /// Returns the record's offset, the first time.
     pub(super) fn finish(&mut self, ticket: u64) -> Option<i64> {
-        self.unfinished.remove(&ticket).map(|before| before.offset)
+        let (before, unnamed_at) = self.unfinished.remove(&ticket)?;
+        self.unnamed_until = self.unnamed_until.max(unnamed_at);
+        Some(before.offset)
     }
 
     /// The offset that should come next.
@@ -47,7 +51,12 @@ impl Offsets {
 
     /// Where reading must resume: at the first unfinished record, or after the last. `None` until it has moved.
     pub(super) fn resume_at(&self) -> Option<Position> {
-        self.unfinished.values().next().copied().or(self.after_last).filter(|_| self.has_moved)
+        self.unfinished
+            .values()
+            .next()
+            .map(|(before, _)| *before)
+            .or(self.after_last)
+            .filter(|_| self.has_moved)
     }
 }
 
@@ -72,7 +81,7 @@ mod tests {
                         before
                     } else {
                         let leader_epoch = Some(i32::from(number));
-                        open.push((offsets.receive(offset, leader_epoch), before));
+                        open.push((offsets.receive(offset, leader_epoch, None), before));
                         Position { offset: offset + 1, leader_epoch }
                     });
                 } else {

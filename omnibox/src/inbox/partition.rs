@@ -11,13 +11,17 @@ use uuid::Uuid;
 
 use super::offsets::Offsets;
 use crate::{
+    Transport,
     dispatch::{Dispatcher, Feed},
-    message::{Origin, Position},
+    message::{Message, Origin, Position},
     outcome::describe,
     retry::Patience,
-    store::{Reader, StreamId, transact},
-    transport::{Assignment, Delivery, InUse},
+    store::{Handover, Progressed, Reader, StreamId, transact, witnessed},
+    transport::{Assignment, InUse, Nature},
 };
+
+const MAY_BE_MIRRORED: &str = "it has no id, and is no newer than records that the group handled before its topic moved, so \
+    it may be a copy of one: retry it if it is not, and else discard it";
 
 /// After an unclean exit, this many new records are stored before they run. That leaves a trace if one of
 /// them kills the process again. If the guilty one lies further on, the next start is that much closer.
@@ -27,8 +31,9 @@ pub(super) struct Partition {
     dispatcher: Arc<Dispatcher>,
     assignment: Arc<Assignment>,
     reader: Reader,
+    handover: Handover,
     offsets: Mutex<Offsets>,
-    saved: Mutex<Option<Position>>,
+    saved: Mutex<(Option<Position>, Option<i64>)>,
     suspects_left: AtomicI32,
     running: TaskTracker,
 }
@@ -41,16 +46,18 @@ impl Partition {
         stream: StreamId,
         first: Origin,
     ) -> Option<Arc<Self>> {
-        let (reader, store) =
-            (Reader { stream, partition: first.partition, id: Uuid::new_v4() }, &dispatcher.context.store);
+        let reader = Reader { stream, partition: first.partition, id: Uuid::new_v4() };
         let take_over = || async {
-            transact!(store, Write, |tx| tx.take_over(reader, assignment.topic_id, first.offset).await?)
+            witnessed!(dispatcher.context, |tx| tx
+                .take_over(reader, assignment.topic_id, first.offset)
+                .await?)
         };
         let handover = Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
         Some(Arc::new(Self {
             dispatcher,
             assignment,
             reader,
+            handover,
             offsets: Mutex::new(Offsets::starting_at(handover.position)),
             saved: Mutex::default(),
             suspects_left: AtomicI32::new(if handover.unclean { SUSPECT_RECORDS } else { 0 }),
@@ -68,10 +75,15 @@ impl Partition {
 
     /// Notes a delivery, and first any records that expired unread before it. Returns its record's ticket, if it has
     /// one and the partition is still ours.
-    pub(super) async fn receive(&self, delivery: &Delivery) -> Option<u64> {
-        let (offset, expected) = (delivery.origin.offset, self.offsets.lock().expected());
-        let lost =
-            expected.zip(delivery.log_start).map(|(expected, log_start)| expected..log_start.min(offset));
+    pub(super) async fn receive(
+        &self,
+        offset: i64,
+        leader_epoch: Option<i32>,
+        log_start: Option<i64>,
+        message: Option<&Message>,
+    ) -> Option<u64> {
+        let expected = self.offsets.lock().expected();
+        let lost = expected.zip(log_start).map(|(expected, log_start)| expected..log_start.min(offset));
         if let Some(lost) = lost.filter(|lost| !lost.is_empty()) {
             let (topic, partition) = (&*self.assignment.topic, self.reader.partition);
             tracing::error!(topic, partition, offsets = ?lost, "the broker dropped records before this group read them");
@@ -81,11 +93,29 @@ impl Partition {
             Patience::until_done("record lost offsets", &self.assignment.revoked, record).await?;
         }
         let mut offsets = (!self.is_withdrawn()).then(|| self.offsets.lock())?;
-        if delivery.record.is_none() {
+        let Some(message) = message else {
             offsets.pass(offset);
             return None;
+        };
+        Some(offsets.receive(offset, leader_epoch, unnamed_at(message)))
+    }
+
+    /// Fits a message's identity to what the group has read here before an upgrade, or before the topic was replaced.
+    pub(super) fn relate(&self, message: &mut Arc<Message>, transport: &Transport) {
+        let Handover { upgraded_offset, replaced_until, mirrored, .. } = self.handover;
+        if let Some(mut former) = message.former {
+            let is_below =
+                |offset| message.origin.offset < offset && matches!(transport.0.nature(), Nature::Broker);
+            former.is_exact |= upgraded_offset.is_some_and(is_below);
+            Arc::make_mut(message).former = upgraded_offset.and(Some(former));
         }
-        Some(offsets.receive(offset, delivery.leader_epoch))
+        if unnamed_at(message).is_some_and(|at| Some(at) <= replaced_until) {
+            let message = Arc::make_mut(message);
+            message.set_apart(self.assignment.topic_id);
+            if mirrored {
+                message.refer_to_operator(MAY_BE_MIRRORED);
+            }
+        }
     }
 
     /// Once the partition is revoked or the service stops: waits for its running handlers, and lets it go.
@@ -100,30 +130,36 @@ impl Partition {
     }
 }
 
+fn unnamed_at(message: &Message) -> Option<i64> {
+    (!message.has_id).then(|| message.origin.timestamp.unwrap_or(0))
+}
+
 /// Saves how far partitions have come, and only then lets the broker know: a saved offset that lagged behind
 /// the broker's would make records look lost that were handled.
 pub(super) async fn save_offsets(
     Dispatcher { context, queue, .. }: &Dispatcher,
     partitions: &[Arc<Partition>],
-    leaving: bool,
+    leaves: bool,
 ) {
     let moved = |partition: &Partition| {
-        let next = partition.offsets.lock().resume_at();
-        let due = leaving || (!partition.is_withdrawn() && next != *partition.saved.lock());
-        due.then_some((partition.reader, next, leaving))
+        let offsets = partition.offsets.lock();
+        let now @ (position, unnamed_until) = (offsets.resume_at(), offsets.unnamed_until);
+        let due = leaves || (!partition.is_withdrawn() && now != *partition.saved.lock());
+        due.then_some(Progressed { reader: partition.reader, position, unnamed_until, leaves })
     };
     let (partitions, offsets): (Vec<_>, Vec<_>) =
         partitions.iter().filter_map(|partition| Some((partition, moved(partition)?))).unzip();
-    if offsets.is_empty() {
+    let witnesses = &context.witnesses;
+    if offsets.is_empty() && witnesses.last_mark().is_none() || witnesses.gone_back.is_cancelled() {
         return;
     }
-    let saved = match transact!(context.store, Write, |tx| tx.save_offsets(*queue, &offsets).await?) {
+    let saved = match witnessed!(context, |tx| tx.save_offsets(*queue, &offsets).await?) {
         Ok(saved) => saved,
         Err(error) => return tracing::warn!(error = describe(&error), "could not save offsets"),
     };
-    for ((partition, (_, next, _)), saved) in partitions.into_iter().zip(offsets).zip(saved) {
-        *partition.saved.lock() = next;
-        if let Some(next) = next.filter(|_| saved) {
+    for ((partition, progressed), saved) in partitions.into_iter().zip(offsets).zip(saved) {
+        *partition.saved.lock() = (progressed.position, progressed.unnamed_until);
+        if let Some(next) = progressed.position.filter(|_| saved) {
             partition.assignment.commit(next.offset);
         }
     }

@@ -1,8 +1,9 @@
 //! The record that an event leaves as.
 
-use std::io::Write;
+use std::{collections::BTreeMap, io::Write};
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::{Headers, Record};
@@ -48,19 +49,19 @@ impl Envelope<'_> {
             put(PUBLISHED_AT, text(self.published_at).as_bytes());
         }
 
-        type Object = serde_json::Map<String, serde_json::Value>;
-        let own = self.headers.and_then(|json| serde_json::from_str::<Object>(json).ok());
-        for (name, value) in own.iter().flatten().filter(|(name, _)| !IDENTITY.contains(&name.as_str())) {
-            match value.as_str() {
-                Some(text) => put(name, text.as_bytes()),
-                None => put(name, value.to_string().as_bytes()),
-            }
+        type Object<'a> = BTreeMap<String, &'a RawValue>;
+        let own = self.headers.and_then(|json| serde_json::from_str::<Object<'_>>(json).ok());
+        for (name, json) in own.iter().flatten().filter(|(name, _)| !IDENTITY.contains(&name.as_str())) {
+            // Anything but a string goes as it is written, so no digit of a number changes.
+            let text = serde_json::from_str::<String>(json.get());
+            put(name, text.as_deref().unwrap_or(json.get()).as_bytes());
         }
         Record {
             topic: self.topic.into(),
             key: self.key.map(Into::into),
             value: self.payload.map(Into::into),
             headers,
+            layout: None,
         }
     }
 }

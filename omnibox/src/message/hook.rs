@@ -6,8 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Headers, Message};
-use crate::{HandlerResult, outcome::panic_message, schema::names};
+use super::{Fault, Headers, Message};
+use crate::{HandlerResult, Outcome, outcome::panic_message, schema::names};
+
+/// How the reason begins that a message is stored for when a hook has failed on it.
+pub(crate) const HOOK_FAULT: &str = "the group's reading hook";
 
 type Read = dyn Fn(&mut Incoming<'_>) -> HandlerResult + Send + Sync;
 
@@ -25,15 +28,26 @@ impl Hooks {
         for hook in &self.0 {
             let message = Arc::make_mut(message);
             let mut incoming = Incoming { message, mistake: None };
-            let why = match catch_unwind(AssertUnwindSafe(|| hook(&mut incoming))) {
-                Ok(Ok(())) => incoming.mistake.map(|rule| format!("broke a rule: {rule}")),
-                Ok(Err(error)) => Some(format!("failed: {error}")),
-                Err(panic) => Some(format!("panicked: {}", panic_message(&*panic))),
+            let failed = match catch_unwind(AssertUnwindSafe(|| hook(&mut incoming))) {
+                Ok(Ok(())) => {
+                    incoming.mistake.map(|rule| (Outcome::Permanent, format!("broke a rule: {rule}")))
+                }
+                // It must give the same answer each time, so only an error that says otherwise is tried again.
+                Ok(Err(error)) if error.outcome() == Outcome::Failed => {
+                    Some((Outcome::Permanent, format!("failed: {error}")))
+                }
+                Ok(Err(error)) => Some((error.outcome(), format!("failed: {error}"))),
+                Err(panic) => Some((Outcome::Permanent, format!("panicked: {}", panic_message(&*panic)))),
             };
-            if let Some(why) = why {
-                return message.contents.fault = Some(format!("the group's reading hook {why}"));
+            if let Some((outcome, why)) = failed {
+                return message.contents.fault =
+                    Some(Fault { outcome, reason: format!("{HOOK_FAULT} {why}") });
             }
         }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
@@ -86,11 +100,10 @@ impl Incoming<'_> {
         self.message.payload()
     }
 
-    /// Sets the id that the record's duplicates share. An empty one makes the message dead.
+    /// Sets the id that the record's duplicates share, byte for byte. A blank one makes the message dead.
     pub fn set_id(&mut self, id: impl AsRef<[u8]>) {
-        match id.as_ref().trim_ascii() {
-            [] => self.mistake = Some("an id is not empty"),
-            id => self.message.set_id(id),
+        if !self.message.set_id(id.as_ref()) {
+            self.mistake = Some("an id is not empty");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    Headers,
+    Headers, Layout,
     envelope::{EVENT_ID, EVENT_TYPE, SCHEMA_VERSION},
 };
 
@@ -16,6 +16,8 @@ pub struct Record {
     /// `None` is a tombstone.
     pub(crate) value: Option<Vec<u8>>,
     pub(crate) headers: Headers,
+    /// Decides its partition, where a relay sends it to a broker.
+    pub(crate) layout: Option<Arc<Layout>>,
 }
 
 impl Record {
@@ -26,7 +28,7 @@ impl Record {
 
     /// A record with no value.
     pub fn tombstone(topic: &str) -> Self {
-        Self { topic: topic.into(), key: None, value: None, headers: Headers::default() }
+        Self { topic: topic.into(), key: None, value: None, headers: Headers::default(), layout: None }
     }
 
     /// Sets the key, which records are ordered by.

@@ -6,12 +6,16 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{
-    Lane, Origin, Record,
+    Headers, Lane, Origin, Record, digest,
     envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, PUBLISHED_AT, SCHEMA_VERSION},
-    formats::{Contents, without_byte_order_mark},
-    identity,
+    formats::{Contents, Input, is_ours, respell, without_byte_order_mark},
+    identity::{Former, Identity, Scope},
+    mark_of,
 };
-use crate::schema::{header::SOURCE, names};
+use crate::{
+    Outcome,
+    schema::{header::SOURCE, names},
+};
 
 /// What a record says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,81 +36,144 @@ pub(crate) enum Registration {
     Tombstones,
 }
 
+/// Why no handler can be given a message.
+#[derive(Clone)]
+pub(crate) struct Fault {
+    /// Only a hook's can be anything but permanent.
+    pub outcome: Outcome,
+    /// It may quote the payload.
+    pub reason: String,
+}
+
+impl Fault {
+    pub(crate) fn permanent(reason: impl Into<String>) -> Self {
+        Self { outcome: Outcome::Permanent, reason: reason.into() }
+    }
+}
+
 /// A record, and the identity read from it. Reading never fails: any record can be stored.
 #[derive(Clone)]
 pub(crate) struct Message {
     pub record: Record,
     pub origin: Origin,
     pub id: String,
-    /// The id as it is marked.
+    /// Else it is known by its place.
+    pub has_id: bool,
+    /// Its identity as it is marked.
     pub mark: Uuid,
+    pub former: Option<Former>,
     pub lane: Lane,
     pub event_type: String,
     pub version: Option<u32>,
     /// It was handled before a quiet rewind, so its handler publishes nothing.
     pub quiet: bool,
     pub(super) contents: Contents,
+    /// The headers of a lenient reading.
+    respelled: Option<Headers>,
 }
 
 impl Message {
+    /// Reads a record literally.
     pub(crate) fn read(record: Record, origin: Origin) -> Arc<Self> {
-        let contents = Contents::of(&record);
-        let stated = |name| filled(&record, name).or_else(|| contents.field(name).map(str::as_bytes));
-        let place;
-        let (id, scope) = match (id_header(&record), contents.field(EVENT_ID)) {
-            (Some(id), _) => (id, None),
-            (None, Some(id)) => (id.as_bytes(), contents.id_scope.as_deref()),
-            (None, None) => {
-                // The timestamp tells this record from one at the same offset of a recreated topic.
-                let Origin { partition, offset, timestamp } = origin;
-                place = format!("{}:{partition}:{offset}:{}", record.topic, timestamp.unwrap_or(0));
-                (place.as_bytes(), None)
-            }
-        };
-        let mark =
-            scope.map_or_else(|| identity::mark_of(id), |scope| identity::digest(&[scope.as_bytes(), id]));
-        Arc::new(Self {
+        Arc::new(Self::with_headers(record, origin, None))
+    }
+
+    fn with_headers(record: Record, origin: Origin, respelled: Option<Headers>) -> Self {
+        let headers = respelled.as_ref().unwrap_or(&record.headers);
+        let contents = Contents::of(Input { headers, value: record.value(), lenient: respelled.is_some() });
+        let stated = |name| filled(headers, name).or_else(|| contents.field(name).map(str::as_bytes));
+        let Identity { id, mark, former, has_id } =
+            Identity::of(&record, headers, contents.id.as_ref(), origin);
+        Self {
             origin,
-            id: String::from_utf8_lossy(id).into_owned(),
+            id,
+            has_id,
             mark,
-            lane: Lane::of(&record.topic, record.key.as_deref(), mark),
+            former,
+            lane: Lane::of(&record.topic, record.key(), mark),
             event_type: String::from_utf8_lossy(stated(EVENT_TYPE).unwrap_or(record.topic.as_bytes()))
                 .into_owned(),
             version: stated(SCHEMA_VERSION).map_or(Some(1), read_version),
             quiet: false,
             contents,
             record,
-        })
+            respelled,
+        }
     }
 
-    pub(super) fn set_id(&mut self, id: &[u8]) {
-        self.id = String::from_utf8_lossy(id).into_owned();
-        self.mark = identity::mark_of(id);
-        self.lane = Lane::of(&self.record.topic, self.record.key.as_deref(), self.mark);
+    /// Reads it again, allowing for how frameworks write records. `None` unless that would route it otherwise.
+    pub(crate) fn read_leniently(&self) -> Option<Arc<Self>> {
+        if is_ours(&self.record.headers) {
+            return None;
+        }
+        let mut other =
+            Self::with_headers(self.record.clone(), self.origin, Some(respell(&self.record.headers)));
+        if (other.kind(), other.source()) == (self.kind(), self.source()) {
+            return None;
+        }
+        other.quiet = self.quiet;
+        let by_contents = other.contents.id.as_ref().is_some_and(|id| id.scope == Scope::Contents);
+        if by_contents && self.has_id || other.mark == self.mark {
+            (other.mark, other.lane, other.former) = (self.mark, self.lane, self.former);
+        } else {
+            other.former = self.former.or(Some(Former { mark: self.mark, is_exact: true }));
+        }
+        Some(Arc::new(other))
+    }
+
+    /// Returns whether it is one that can be used.
+    pub(super) fn set_id(&mut self, id: &[u8]) -> bool {
+        let Some(identity) = Identity::from_hook(id, &self.record) else { return false };
+        (self.id, self.former, self.has_id) = (identity.id, identity.former, identity.has_id);
+        self.set_mark(identity.mark);
+        true
+    }
+
+    fn set_mark(&mut self, mark: Uuid) {
+        (self.mark, self.lane) = (mark, Lane::of(&self.record.topic, self.record.key(), mark));
+    }
+
+    /// Keeps a record with no id from being taken for one that had its place in a topic that this one has replaced.
+    pub(crate) fn set_apart(&mut self, topic: Option<Uuid>) {
+        self.set_mark(digest(&[self.mark.as_bytes(), topic.unwrap_or_default().as_bytes()]));
     }
 
     /// What omni-box knew the record by if it has no id header: its place, without the timestamp.
     pub(crate) fn omni_box_place(&self) -> Option<Uuid> {
         let Origin { partition, offset, .. } = self.origin;
-        let place = || identity::mark_of(format!("{}:{partition}:{offset}", self.record.topic).as_bytes());
-        id_header(&self.record).is_none().then(place)
+        let place = || mark_of(format!("{}:{partition}:{offset}", self.record.topic).as_bytes());
+        [MESSAGE_ID, EVENT_ID].iter().all(|name| filled(&self.record.headers, name).is_none()).then(place)
     }
 
-    /// Why no handler can be given this message. It may quote the payload.
-    pub(crate) fn fault(&self) -> Option<&str> {
-        self.contents.fault.as_deref()
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        self.contents.fault.as_ref()
+    }
+
+    /// Has it stored as dead, with this reason, unless it has a fault already.
+    pub(crate) fn refer_to_operator(&mut self, reason: &str) {
+        self.contents.fault.get_or_insert_with(|| Fault::permanent(reason));
     }
 
     pub(crate) fn kind(&self) -> Kind<'_> {
-        match self.record.value {
-            Some(_) => Kind::Event { event_type: &self.event_type, version: self.version },
-            None => Kind::Tombstone,
+        if self.record.value.is_some() || self.contents.lacks_data {
+            Kind::Event { event_type: &self.event_type, version: self.version }
+        } else {
+            Kind::Tombstone
         }
     }
 
     /// A header's text, else the same field of the record's envelope.
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.record.headers.get(name).or_else(|| self.contents.field(name))
+        self.respelled
+            .as_ref()
+            .unwrap_or(&self.record.headers)
+            .get(name)
+            .or_else(|| self.contents.field(name))
+    }
+
+    /// Like [`Self::header`], for whoever does not know which reading a group would take.
+    pub(crate) fn any_reading_of(&self, name: &str) -> Option<String> {
+        self.read_leniently().as_deref().unwrap_or(self).header(name).map(Into::into)
     }
 
     /// The service that it comes from, as the group's hooks have it.
@@ -134,17 +201,13 @@ impl Message {
     /// The same on every attempt by `group`, and different for every other message and group.
     pub(crate) fn token(&self, group: &str) -> Uuid {
         let parts = [group.as_bytes(), self.record.topic.as_bytes(), self.mark.as_bytes()];
-        uuid::Builder::from_custom_bytes(identity::digest(&parts).into_bytes()).into_uuid()
+        uuid::Builder::from_custom_bytes(digest(&parts).into_bytes()).into_uuid()
     }
 }
 
 /// A header's value, unless it is blank.
-fn filled<'a>(record: &'a Record, name: &str) -> Option<&'a [u8]> {
-    Some(record.headers.get_bytes(name)?.trim_ascii()).filter(|value| !value.is_empty())
-}
-
-fn id_header(record: &Record) -> Option<&[u8]> {
-    filled(record, MESSAGE_ID).or_else(|| filled(record, EVENT_ID))
+fn filled<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    Some(headers.get_bytes(name)?.trim_ascii()).filter(|value| !value.is_empty())
 }
 
 /// The strict parser is several times as fast, and every message's latency is taken from a time.

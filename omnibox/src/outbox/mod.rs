@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::{
     Database, Draft, IntoDraft, Published, Result,
-    draft::cause,
+    draft::{attempt, cause},
     observe::spans,
     store::{PUBLISHED, Schema, Store, Writer, transact},
 };
@@ -51,7 +51,8 @@ impl Outbox {
         tx: &'a mut Transaction<'_, DB>,
         event: impl IntoDraft,
     ) -> BoxFuture<'a, Result<Published>> {
-        let (writer, prepared) = (Writer::new::<DB>(tx, &self.schema), prepare(event));
+        let writer = Writer::new::<DB>(tx, &self.schema);
+        let prepared = prepare(event, Some(&writer));
         Box::pin(async move {
             let (draft, _span) = prepared?;
             Ok(append(writer, &[draft]).await?[0])
@@ -68,7 +69,8 @@ impl Outbox {
         events: impl IntoIterator<Item: IntoDraft>,
     ) -> BoxFuture<'a, Result<Vec<Published>>> {
         let writer = Writer::new::<DB>(tx, &self.schema);
-        let prepared: Result<(Vec<_>, Vec<_>)> = events.into_iter().map(prepare).collect();
+        let prepared: Result<(Vec<_>, Vec<_>)> =
+            events.into_iter().map(|event| prepare(event, Some(&writer))).collect();
         Box::pin(async move {
             let (drafts, _spans) = prepared?;
             append(writer, &drafts).await
@@ -85,7 +87,7 @@ impl Outbox {
         pool: &Pool<DB>,
         event: impl IntoDraft,
     ) -> BoxFuture<'static, Result<Published>> {
-        let (store, prepared) = (Store::new(pool.clone(), self.schema.clone()), prepare(event));
+        let (store, prepared) = (Store::new(pool.clone(), self.schema.clone()), prepare(event, None));
         Box::pin(async move {
             let (draft, _span) = prepared?;
             transact!(store, Write, |tx| append(tx.writer(), &[draft]).await?[0])
@@ -99,14 +101,15 @@ impl Outbox {
         tx: &'a mut Transaction<'_, DB>,
         event_id: Uuid,
     ) -> BoxFuture<'a, Result<bool>> {
-        let (mut writer, quiet) = (Writer::new::<DB>(tx, &self.schema), cause::is_quiet());
+        let (mut writer, quiet) = (Writer::new::<DB>(tx, &self.schema), attempt::is_quiet());
         Box::pin(async move { Ok(!quiet && writer.cancel(event_id).await?) })
     }
 }
 
 /// The span lasts until the event is written.
-fn prepare(event: impl IntoDraft) -> Result<(Draft, Span)> {
+fn prepare(event: impl IntoDraft, writer: Option<&Writer<'_>>) -> Result<(Draft, Span)> {
     let mut draft = event.into_draft()?;
+    writer.inspect(|writer| attempt::identify(&mut draft, writer.address()));
     let span = spans::create(&mut draft);
     let draft = cause::inherit(draft);
     draft.check()?;

@@ -70,6 +70,10 @@ impl HandlerError {
         Self { outcome: Outcome::RetryAfter(delay), ..reason.into() }
     }
 
+    pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
+        Self { outcome, ..self }
+    }
+
     /// What this means for the message.
     pub fn outcome(&self) -> Outcome {
         self.outcome

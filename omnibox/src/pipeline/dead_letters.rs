@@ -39,7 +39,7 @@ impl DeadLetters {
 impl Step for DeadLetters {
     async fn dead(&self, letter: &DeadLetter<'_>) -> HandlerResult {
         let short = |text: &str| text[..text.floor_char_boundary(MAX_REASON)].to_owned();
-        let copy = Record { topic: self.topic.as_str().into(), ..letter.record.clone() }
+        let copy = Record { topic: self.topic.as_str().into(), layout: None, ..letter.record.clone() }
             .with_header("dead_topic", letter.record.topic())
             .with_header("dead_queue", letter.queue.name())
             .with_header("dead_id", short(letter.id))

@@ -38,6 +38,11 @@ impl Filter {
         self.topics.is_none() && self.types.is_none() && self.predicates.is_empty() && self.group.is_none()
     }
 
+    /// Whether it may take some events of a key and not others.
+    pub(super) fn splits_keys(&self) -> bool {
+        self.types.is_some() || !self.predicates.is_empty()
+    }
+
     /// An error is a panic of a predicate.
     pub(super) fn wants(&self, record: &Record) -> HandlerResult<bool> {
         let among =

@@ -11,10 +11,13 @@ use tokio::{
     task::JoinSet,
 };
 
+use tokio_util::sync::CancellationToken;
+
 use super::{
     Replica,
     filter::Checked,
     reader::{Page, Reader},
+    strays::Doubts,
     window::Window,
 };
 use crate::{
@@ -23,7 +26,7 @@ use crate::{
     observe::{Duty, spans::Sends},
     retry::Patience,
     store::{Lease, transact},
-    transport::{Report, Reports, Sink},
+    transport::{Nature, Report, Reports, Sink},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -39,6 +42,11 @@ pub(super) enum Ended {
 
 struct Leader<'a> {
     dispatcher: &'a Dispatcher,
+    doubts: &'a Doubts,
+    /// Its events count as sent once a group has marked them in the same database.
+    is_local: bool,
+    /// The service stops, or a layout must change.
+    closing: CancellationToken,
     sink: Box<dyn Sink>,
     reports: Arc<Reports>,
     window: Mutex<Window>,
@@ -49,13 +57,15 @@ struct Leader<'a> {
     any_failed: Notify,
 }
 
-pub(super) async fn lead(
-    Replica { dispatcher, transport, filter }: &Replica,
-    lease: &mut Lease,
-) -> Result<Ended> {
+pub(super) async fn lead(replica: &Replica, lease: &mut Lease) -> Result<Ended> {
+    let Replica { dispatcher, transport, broker, filter, doubts } = replica;
     let store = &dispatcher.context.store;
+    replica.review_last_term(lease).await?;
     let acquired = transact!(store, Write, |tx| match tx.acquire(lease).await? {
-        Some(cursor) => Some((cursor, tx.held_lanes(dispatcher.queue).await?)),
+        Some(cursor) => {
+            tx.ensure_whole(false).await?;
+            Some((cursor, tx.held_lanes(dispatcher.queue).await?))
+        }
         None => None,
     })?;
     let Some((cursor, held)) = acquired else { return Ok(Ended::NotLeader) };
@@ -68,6 +78,9 @@ pub(super) async fn lead(
     }
     let leader = Leader {
         dispatcher,
+        doubts,
+        is_local: broker.is_local(),
+        closing: dispatcher.context.stop.child_token(),
         sink,
         reports,
         window: Mutex::default(),
@@ -85,19 +98,42 @@ pub(super) async fn lead(
         reader.spawn(filter.clone().run(store.clone(), std::mem::replace(&mut pages, kept), sender));
     }
 
-    tokio::select! {
+    let (laid, with_layouts) = mpsc::channel(1);
+    let mut read =
+        matches!(broker.0.nature(), Nature::Broker).then(|| std::mem::replace(&mut pages, with_layouts));
+    let mut changed = Vec::new();
+    let lay_out = async {
+        // The receiver stays, or the reader would end the term before what is in flight has been saved.
+        if let Some(read) = &mut read {
+            changed = replica.lay_out(read, laid).await?;
+            leader.closing.cancel();
+        }
+        std::future::pending().await
+    };
+
+    let ended = tokio::select! {
         ended = leader.save(lease) => ended,
-        Some(read) = reader.join_next() => read.map_err(Error::task)?.map(|()| Ended::Outdated),
+        Some(read) = reader.join_next() => read.map_err(Error::task).flatten().map(|()| Ended::Outdated),
+        failed = lay_out => failed,
         never = leader.send(pages) => never,
         never = leader.recover() => never,
+    };
+    let Leader { sink, window, is_local, .. } = leader;
+    drop((sink, reader));
+    if !is_local && !matches!(ended, Ok(Ended::Stopped)) {
+        doubts.leave_unsaved(window.into_inner().unsaved());
     }
+    for topic in changed.iter().filter(|_| matches!(ended, Ok(Ended::Stopped))) {
+        dispatcher.context.stop.run_until_cancelled(replica.change_layout(lease, topic)).await.transpose()?;
+    }
+    ended
 }
 
 impl Leader<'_> {
     async fn send(&self, mut pages: mpsc::Receiver<Page>) -> ! {
         let (Dispatcher { context, policy, .. }, mut spans) = (self.dispatcher, Sends::default());
         loop {
-            let admitting = self.window.lock().has_room() && !context.stop.is_cancelled();
+            let admitting = self.window.lock().has_room() && !self.closing.is_cancelled();
             tokio::select! {
                 reports = self.reports.take() => self.take_reports(reports, &mut spans),
                 Some(page) = pages.recv(), if admitting => self.window.lock().admit(page),
@@ -115,12 +151,15 @@ impl Leader<'_> {
 
     fn take_reports(&self, reports: Vec<Report>, spans: &mut Sends) {
         let (mut window, mut acknowledged) = (self.window.lock(), 0);
-        for Report { ticket, result, resend } in reports {
+        for Report { ticket, result, resend, doubtful } in reports {
             spans.end(ticket, &result);
             if result.is_ok() {
                 window.acknowledged(ticket);
                 acknowledged += 1;
                 continue;
+            }
+            if doubtful {
+                window.doubt(ticket);
             }
             let run = window.break_up_run(ticket);
             run.iter().for_each(|ticket| spans.end(*ticket, &result));
@@ -197,7 +236,9 @@ impl Leader<'_> {
                 let waiting: Vec<_> =
                     finished.waiting.iter().map(|(message, standing)| (&**message, standing)).collect();
                 let saved = transact!(context.store, Write, |tx| 'save: {
-                    if !tx.save(lease, &finished.progress).await? {
+                    if !tx.save(lease, &finished.progress).await?
+                        || self.is_local && !tx.has_witnesses(&context.witnesses).await?
+                    {
                         break 'save None;
                     }
                     tx.enqueue(*queue, &waiting).await?;
@@ -206,6 +247,7 @@ impl Leader<'_> {
                 let Some(held) = saved else { return Ok(Ended::Outdated) };
                 let mut window = self.window.lock();
                 window.saved(&finished);
+                self.doubts.add(finished.doubtful, None);
                 if let Some(held) = held {
                     window.set_held(held);
                     holds_read = Instant::now();
@@ -215,7 +257,7 @@ impl Leader<'_> {
                     self.dispatcher.wake();
                 }
             }
-            if context.stop.is_cancelled()
+            if self.closing.is_cancelled()
                 && (idle
                     || self.sink.is_flushed().unwrap_or_else(|| {
                         stopped.get_or_insert_with(Instant::now).elapsed() > FLUSH_DEADLINE

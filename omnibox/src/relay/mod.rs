@@ -2,31 +2,31 @@
 
 mod cursor;
 mod filter;
+mod layouts;
 mod leader;
 mod pace;
 mod reader;
+mod replay;
+mod resend;
 mod settings;
+mod strays;
 mod tail;
 mod window;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+pub(crate) use replay::{MOST_RUNS, Replaying};
 pub use settings::Relay;
-pub(crate) use settings::local_relay_of;
+pub(crate) use settings::{is_local_relay, local_relay_of};
 pub(crate) use tail::tail;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
-use self::{filter::Filter, leader::Ended};
+use self::{filter::Filter, leader::Ended, resend::Resend, strays::Doubts};
 use crate::{
-    Error, HandlerError, HandlerResult, Result, Transport,
-    dispatch::{Context, Dispatcher, Policy, Target},
-    handler::Call,
-    message::Kind,
+    Error, Result, Transport,
+    dispatch::{Context, Dispatcher, Policy},
     outcome::describe,
     retry::Patience,
-    router::{Resolution, RouteId},
     store::{Lease, QueueId, Store, transact},
 };
 
@@ -38,37 +38,58 @@ pub(crate) struct RegisteredRelay {
 
 impl RegisteredRelay {
     pub(crate) async fn register(store: &Store, relay: Relay) -> Result<Self> {
-        Ok(Self { queue: store.register_relay(&relay.policy.name).await?, relay })
+        Ok(Self { queue: transact!(store, Write, |tx| tx.register_relay(&relay.policy.name).await?)?, relay })
     }
 
     /// The relay that feeds a group from the log.
-    pub(crate) async fn register_local(store: &Store, group: &str, queue: QueueId) -> Result<Self> {
-        let mut relay = Relay::new(local_relay_of(group));
-        relay.filter.group = Some(queue);
+    pub(crate) async fn register_local(store: &Store, group: &str) -> Result<Self> {
         // The group stores its own failures, so this has nothing to send again.
-        Self::register(store, relay.concurrency(1)).await
+        Self::register(store, Relay::new(local_relay_of(group)).concurrency(1)).await
     }
 
     pub(crate) fn policy(&self) -> &Policy {
         &self.relay.policy
     }
 
-    pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Replica {
-        let (transport, filter) = (self.relay.outlet(transport), self.relay.filter.clone());
-        let resend =
-            Resend { transport: transport.clone(), filter: filter.clone(), stop: context.stop.clone() };
+    /// With a `group`, it feeds that from the log.
+    pub(crate) fn start(
+        &self,
+        context: Arc<Context>,
+        queue: QueueId,
+        group: Option<QueueId>,
+        broker: Transport,
+    ) -> Replica {
+        let (transport, mut filter, doubts) =
+            (self.relay.outlet(broker.clone()), self.relay.filter.clone(), Arc::<Doubts>::default());
+        filter.group = group;
+        let resend = Resend {
+            transport: transport.clone(),
+            filter: filter.clone(),
+            context: context.clone(),
+            doubts: doubts.clone(),
+        };
         // The transport has its own deadline, and knows that a timeout is no fault of the record.
         // Retries get half of the calls, so that slow ones leave room for new events.
         let (timeout, concurrency) = (Duration::from_hours(48), self.relay.policy.concurrency.div_ceil(2));
         let policy = Policy { timeout, concurrency, ..self.relay.policy.clone() };
-        Replica { dispatcher: Dispatcher::new(context, queue, policy, Arc::new(resend)), transport, filter }
+        Replica {
+            dispatcher: Dispatcher::new(context, queue, policy, Arc::new(resend)),
+            transport,
+            broker,
+            filter,
+            doubts,
+        }
     }
 }
 
 pub(crate) struct Replica {
     pub dispatcher: Arc<Dispatcher>,
+    /// With the relay's steps around it.
     transport: Transport,
+    /// Without them.
+    broker: Transport,
     filter: Filter,
+    doubts: Arc<Doubts>,
 }
 
 impl Replica {
@@ -79,15 +100,25 @@ impl Replica {
             .await
     }
 
-    /// Leads whenever the lease is to be had. After any trouble it starts over from what was saved.
     async fn stand_by(&self) -> Result<()> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let (mut lease, mut patience) =
-            (Lease::new(*queue, context.process.id, context.process.lease), Patience::new());
+        let mut lease = Lease::new(*queue, context.process.id, context.process.lease);
+        tokio::select! {
+            stopped = self.lead_when_possible(&mut lease) => stopped?,
+            never = self.follow_strays() => never,
+        }
+        self.follow_last_strays(&lease).await;
+        Ok(())
+    }
+
+    /// After any trouble it starts over from what was saved.
+    async fn lead_when_possible(&self, lease: &mut Lease) -> Result<()> {
+        let (context, mut patience) = (&self.dispatcher.context, Patience::new());
         while !context.stop.is_cancelled() {
-            match context.store.latch(leader::lead(self, &mut lease).await).await {
+            match context.store.latch(leader::lead(self, lease).await).await {
+                Ok(Ended::Stopped) if !context.stop.is_cancelled() => {}
                 Ok(Ended::Stopped) => {
-                    if let Err(error) = transact!(context.store, Write, |tx| tx.resign(&lease).await?) {
+                    if let Err(error) = transact!(context.store, Write, |tx| tx.resign(lease).await?) {
                         tracing::warn!(
                             error = describe(&error),
                             "could not give up the lease; it will lapse"
@@ -104,39 +135,12 @@ impl Replica {
                     );
                     patience.pause(&context.stop).await;
                 }
-                Err(error @ Error::Database(_)) => _ = patience.wait("relay", &error, &context.stop).await,
+                Err(error @ (Error::Database(_) | Error::NotMigrated { .. })) => {
+                    _ = patience.wait("relay", &error, &context.stop).await
+                }
                 Err(error) => return Err(error),
             }
         }
         Ok(())
-    }
-}
-
-/// Sends a stored record, as if it were a handler.
-struct Resend {
-    transport: Transport,
-    filter: Filter,
-    stop: CancellationToken,
-}
-
-impl Target for Resend {
-    fn resolve_from(&self, _: &str, _: Kind<'_>, _: Option<&str>) -> Resolution {
-        Resolution::Handler(RouteId(0))
-    }
-
-    fn takes_transaction(&self, _: RouteId) -> bool {
-        false
-    }
-
-    fn call<'a, 'c>(&'a self, _: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
-        Box::pin(async move {
-            if !self.filter.wants(&call.message.record)? {
-                return Ok(());
-            }
-            let sent = self.stop.run_until_cancelled(self.transport.0.send_alone(&call.message.record)).await;
-            sent.unwrap_or_else(|| {
-                Err(HandlerError::transient("the relay stopped before the broker answered"))
-            })
-        })
     }
 }

@@ -20,6 +20,8 @@ const PAGE_BYTES: usize = 2 << 20;
 #[derive(Default)]
 pub(super) struct Page {
     pub events: Vec<(Lane, Record)>,
+    /// Of all that was read, whether or not a filter has kept it.
+    pub positions: Vec<i64>,
     pub progress: Progress,
 }
 
@@ -62,8 +64,9 @@ impl Reader {
         let mut pace = Pace::new();
         loop {
             let published = PUBLISHED.notified();
-            let mut events = Vec::new();
-            let take = |_, event: &Envelope<'_>| {
+            let (mut events, mut positions) = (Vec::new(), Vec::new());
+            let take = |position, event: &Envelope<'_>| {
+                positions.push(position);
                 events
                     .push((Lane::of(event.topic, event.key.map(str::as_bytes), event.id), event.to_record()));
             };
@@ -73,7 +76,7 @@ impl Reader {
                 self.read(take).await?
             };
             let Some((progress, more)) = read else { return Ok(()) };
-            let page = Page { events, progress };
+            let page = Page { events, positions, progress };
             pace.note(!page.events.is_empty());
             if !page.progress.is_empty() && pages.send(page).await.is_err() {
                 return Ok(());

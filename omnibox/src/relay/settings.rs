@@ -18,6 +18,10 @@ pub(crate) fn local_relay_of(group: &str) -> String {
     format!("{LOCAL}{group}")
 }
 
+pub(crate) fn is_local_relay(name: &str) -> bool {
+    name.starts_with(LOCAL)
+}
+
 /// A named reader of the log, with a cursor of its own. Replicas that use one name share one relay, and must
 /// give it the same filter: whichever leads passes over what its own does not take.
 ///
@@ -118,7 +122,7 @@ impl Relay {
         let sends = matches!(transport.0.nature(), Nature::Broker | Nature::Publisher(_));
         [
             (!sends && !self.is_needless(transport)).then_some("needs a broker or a publisher to send to"),
-            self.policy.name.starts_with(LOCAL).then_some("has a name that is kept for local groups"),
+            is_local_relay(&self.policy.name).then_some("has a name that is kept for local groups"),
             [topics, types]
                 .into_iter()
                 .flatten()

@@ -42,6 +42,16 @@ pub(super) struct Finished {
     pub progress: Progress,
     /// Events to store as waiting, in order.
     pub waiting: Vec<(Arc<Message>, Standing)>,
+    /// Of the pages that have had a send given up.
+    pub doubtful: Vec<i64>,
+}
+
+/// A page that is not finished.
+struct Open {
+    /// Its events that are still in the window.
+    unfinished: usize,
+    positions: Vec<i64>,
+    finished: Finished,
 }
 
 #[derive(Default)]
@@ -49,8 +59,10 @@ pub(super) struct Window {
     /// By ticket: those in flight, and those behind them.
     events: Slab<Event>,
     last_of_key: HashMap<Lane, usize>,
-    /// Unsaved pages, oldest first, each with its count of events still in `events`.
-    pages: VecDeque<(usize, Finished)>,
+    /// Oldest first.
+    pages: VecDeque<Open>,
+    /// The positions of pages that are finished and not saved.
+    saving: Vec<i64>,
     first_page: u64,
     /// Keys with a waiting or dead event, stored or about to be.
     held: HashSet<Lane>,
@@ -78,14 +90,18 @@ impl Window {
         self.held.len()
     }
 
-    pub(super) fn admit(&mut self, Page { events, progress }: Page) {
-        if let (true, Some((_, last))) = (events.is_empty(), self.pages.back_mut()) {
+    pub(super) fn admit(&mut self, Page { events, positions, progress }: Page) {
+        if let (true, Some(last)) = (events.is_empty(), self.pages.back_mut()) {
             // A filter may empty page after page while an outage pins the first.
-            return last.progress.then(progress);
+            return last.finished.progress.then(progress);
         }
         self.last_admitted = Some(Instant::now());
         let page = self.first_page + self.pages.len() as u64;
-        self.pages.push_back((events.len(), Finished { progress, waiting: Vec::new() }));
+        self.pages.push_back(Open {
+            unfinished: events.len(),
+            positions,
+            finished: Finished { progress, ..Finished::default() },
+        });
         for (lane, record) in events {
             self.load = self.load + Load::of(&record);
             let ticket = self.events.insert(Event { lane, record, page, next: None, in_run: false });
@@ -204,7 +220,7 @@ impl Window {
         let Event { record, page, next, .. } = self.remove(ticket);
         let standing = Standing { fate: Fate::needing(&*record.topic), error, ..Standing::default() };
         let waiting = (Message::read(record, Origin::default()), standing);
-        self.page(page).1.waiting.push(waiting);
+        self.page(page).finished.waiting.push(waiting);
         next
     }
 
@@ -213,11 +229,11 @@ impl Window {
         if event.next.is_none() {
             self.last_of_key.remove(&event.lane);
         }
-        self.page(event.page).0 -= 1;
+        self.page(event.page).unfinished -= 1;
         event
     }
 
-    fn page(&mut self, page: u64) -> &mut (usize, Finished) {
+    fn page(&mut self, page: u64) -> &mut Open {
         &mut self.pages[(page - self.first_page) as usize]
     }
 
@@ -228,21 +244,37 @@ impl Window {
     /// Takes the oldest pages whose every event is acknowledged or put aside.
     pub(super) fn take_finished(&mut self) -> Finished {
         let mut all = Finished::default();
-        while let Some((_, page)) = self.pages.pop_front_if(|(unfinished, _)| *unfinished == 0) {
+        while let Some(page) = self.pages.pop_front_if(|page| page.unfinished == 0) {
             self.first_page += 1;
-            all.progress.then(page.progress);
-            all.waiting.extend(page.waiting);
+            self.saving.extend(page.positions);
+            all.progress.then(page.finished.progress);
+            all.waiting.extend(page.finished.waiting);
+            all.doubtful.extend(page.finished.doubtful);
         }
         all
     }
 
     pub(super) fn saved(&mut self, finished: &Finished) {
         finished.waiting.iter().for_each(|(message, _)| self.unload(&message.record));
+        self.saving.clear();
+    }
+
+    pub(super) fn unsaved(self) -> Vec<i64> {
+        self.saving.into_iter().chain(self.pages.into_iter().flat_map(|page| page.positions)).collect()
+    }
+
+    /// Notes that this event's send was given up, and may have gone through.
+    pub(super) fn doubt(&mut self, ticket: usize) {
+        let Open { positions, finished, .. } = self.page(self.events[ticket].page);
+        if finished.doubtful.is_empty() {
+            finished.doubtful.clone_from(positions);
+        }
     }
 
     /// Frees the keys whose stored events have all been sent. `stored` must be read after the last save.
     pub(super) fn set_held(&mut self, stored: Vec<Lane>) {
-        let unsaved = self.pages.iter().flat_map(|(_, page)| &page.waiting).map(|(message, _)| message.lane);
+        let unsaved =
+            self.pages.iter().flat_map(|page| &page.finished.waiting).map(|(message, _)| message.lane);
         self.held = unsaved.chain(stored).collect();
         // A key that is free again has had a retry get through.
         self.sick.retain(|_, keys| keys.iter().all(|key| self.held.contains(key)));

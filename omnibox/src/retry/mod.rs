@@ -13,6 +13,8 @@ use crate::{
     store::{Fate, Standing},
 };
 
+/// Failures on this many keys, with no success between them, are an outage.
+pub(crate) const OUTAGE_KEYS: usize = 16;
 /// A transient failure backs off no further than this, so that recovery is quick however long the outage.
 const MAX_TRANSIENT_DELAY: Duration = Duration::from_secs(15);
 const MAX_DELAY: Duration = Duration::from_hours(24 * 365);

@@ -24,4 +24,4 @@ pub use handlers::Handlers;
 pub use on::On;
 pub(crate) use route::{Options, Route};
 pub(crate) use selector::{Selector, from_source};
-pub(crate) use table::{Resolution, RouteId, Router};
+pub(crate) use table::{Fit, Resolution, RouteId, Router};

@@ -10,7 +10,7 @@ use super::{
     handlers::Ignore,
     selector::{Selector, from_source},
 };
-use crate::message::{Kind, Registration};
+use crate::message::{Kind, Message, Registration};
 
 /// A route's place in its router.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +27,16 @@ pub(crate) enum Resolution {
     /// Its type has handlers, but none for its version.
     UnknownVersion,
     UnknownType,
+}
+
+/// How nearly a binary's routes ask for a message.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fit {
+    None,
+    /// A handler of any type, or of tombstones.
+    CatchAll,
+    OtherVersion,
+    ByType,
 }
 
 /// The checked routes of one group. Only those that need no more state, `S = ()`, can run.
@@ -103,6 +113,15 @@ impl<S> Router<S> {
         // Never the topic's rest: in a rolling deploy, an old binary would lose the new version to it.
         let otherwise = known.rest.unwrap_or(Resolution::UnknownVersion);
         known.versioned.iter().find(takes).map_or(otherwise, |id| Resolution::Handler(*id))
+    }
+
+    pub(crate) fn fit(&self, message: &Message) -> Fit {
+        match self.resolve_from(&message.record.topic, message.kind(), message.source()) {
+            Resolution::Handler(id) if self.route(id).selector().event_type().is_none() => Fit::CatchAll,
+            Resolution::Handler(_) | Resolution::Ignored => Fit::ByType,
+            Resolution::UnknownVersion => Fit::OtherVersion,
+            Resolution::IgnoredRest | Resolution::UnknownType => Fit::None,
+        }
     }
 
     /// `id` comes from [`resolve`](Self::resolve) on this router.

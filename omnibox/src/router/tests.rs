@@ -118,7 +118,13 @@ fn message(topic: &str, event_type: &str, version: &str, json: Option<&str>) -> 
     let mut headers = Headers::default();
     headers.push(b"event_type", Some(event_type.as_bytes()));
     headers.push(b"schema_version", Some(version.as_bytes()));
-    let record = Record { topic: topic.into(), key: Some("k".into()), value: json.map(Into::into), headers };
+    let record = Record {
+        topic: topic.into(),
+        key: Some("k".into()),
+        value: json.map(Into::into),
+        headers,
+        layout: None,
+    };
     Message::read(record, Origin::default())
 }
 

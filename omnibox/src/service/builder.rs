@@ -150,7 +150,7 @@ impl<DB: Database> Builder<DB> {
             store.migrate().await?;
         }
         store.ensure_migrated().await?;
-        store.check_sequence().await?;
+        store.check_sequences().await?;
         let admin = Admin::of(store.clone());
         if let Some(retention) = self.retention {
             admin.set_retention(retention).await?;
@@ -179,9 +179,7 @@ impl<DB: Database> Builder<DB> {
                 RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?, transport.is_local())
                     .await?;
             let feed = if transport.is_local() {
-                Some(Box::new(
-                    RegisteredRelay::register_local(&store, &group.policy.name, group.queue).await?,
-                ))
+                Some(Box::new(RegisteredRelay::register_local(&store, &group.policy.name).await?))
             } else {
                 None
             };

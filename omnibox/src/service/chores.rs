@@ -10,7 +10,7 @@ use crate::{
     inbox::prune_marks,
     observe::{Labels, Metric},
     outcome::describe,
-    store::{TABLES_CHORE, transact},
+    store::{Queue, TABLES_CHORE, transact},
 };
 
 /// How long a chore stays with a replica that has stopped renewing it, or that it failed on.
@@ -56,12 +56,20 @@ impl Run {
     async fn prune_marks(&self) {
         for (unit, _) in &self.units {
             let Unit::Group(group, transport, _) = &**unit else { continue };
+            // A restore may have given the group another number.
+            let now = self
+                .roll
+                .borrow()
+                .iter()
+                .find(|row| row.queue == Queue::group(&*group.policy.name))
+                .map(|row| row.id);
+            let queue = now.unwrap_or(group.queue);
             let work = async {
-                let (named, age) = ((group.queue, &*group.policy.name), group.policy.intake.mark_age);
+                let (named, age) = ((queue, &*group.policy.name), group.policy.intake.mark_age);
                 self.count("marks", prune_marks(&self.shared.store, named, transport, age).await?);
                 Ok(MARKS_EVERY)
             };
-            self.if_due(&group.queue.marks_chore(), MARKS_EVERY, Box::pin(work)).await;
+            self.if_due(&queue.marks_chore(), MARKS_EVERY, Box::pin(work)).await;
         }
     }
 

@@ -3,6 +3,7 @@
 mod builder;
 mod chores;
 mod cycle;
+mod era;
 mod gauges;
 mod run;
 mod signals;
@@ -18,7 +19,7 @@ use sqlx::Pool;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use self::{run::Run, topics::Declared, unit::Unit};
+use self::{era::Era, run::Run, topics::Declared, unit::Unit};
 use crate::{
     Admin, Database, Outbox, Result, Transport,
     dispatch::{Context, Dispatcher},
@@ -84,7 +85,8 @@ impl Omnibox {
     /// Each group's dispatcher, as after a start, but not running: the test kit runs them by hand.
     pub(crate) fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
         let run = self.start();
-        let crews = self.units.iter().map(|unit| unit.crew(&run, &unit.queues(), &run.shared.stop));
+        let crews =
+            self.units.iter().map(|unit| unit.crew(&run, &Era::unwitnessed(unit.queues()), &run.shared.stop));
         crews.filter_map(|crew| Some(crew.inbox?.dispatcher.clone())).collect()
     }
 
@@ -97,6 +99,8 @@ impl Omnibox {
             stats: self.stats.clone(),
             health: self.health.clone(),
             process: Process { id: Uuid::new_v4(), name, lease: self.lease },
+            witnesses: Arc::default(),
+            salt: Uuid::nil(),
             system: OWN_SYSTEM,
             company: Arc::default(),
         };

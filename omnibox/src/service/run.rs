@@ -107,9 +107,12 @@ impl Run {
             let stay = stayed.elapsed() >= process.lease / 4;
             let call = async {
                 if stay {
-                    transact!(store, Write, |tx| tx.stay(process).await.and(tx.queues().await)?)
+                    transact!(store, Write, |tx| tx
+                        .stay(process)
+                        .await
+                        .and(tx.queues_for(process.id).await)?)
                 } else {
-                    store.glance_at_queues().await
+                    store.glance_at_queues(process.id).await
                 }
             };
             // The units say what is wrong with a database that is out.

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::run::{Run, finish};
+use super::{
+    era::Era,
+    run::{Run, finish},
+};
 use crate::{
     Error, Result, Transport,
     dispatch::{Context, Policy},
@@ -38,7 +41,7 @@ pub(super) struct Crew {
 pub(super) type Manned = Mutex<Option<Crew>>;
 
 impl Unit {
-    /// The group's first.
+    /// As they were registered. The group's first.
     pub(super) fn queues(&self) -> Vec<QueueId> {
         match self {
             Self::Relay(relay, _) => vec![relay.queue],
@@ -55,34 +58,38 @@ impl Unit {
         }
     }
 
-    /// For [`Self::queues`] in these eras. It works until `stop`.
-    pub(super) fn crew(
-        &self,
-        run: &Run,
-        queues: &[QueueId],
-        stop: &tokio_util::sync::CancellationToken,
-    ) -> Crew {
+    /// In the order of [`Self::queues`].
+    pub(super) fn policies(&self) -> impl Iterator<Item = &Policy> {
+        let feed = if let Self::Group(_, _, Some(feed)) = self { Some(feed.policy()) } else { None };
+        std::iter::once(self.policy()).chain(feed)
+    }
+
+    /// It works until `stop`.
+    pub(super) fn crew(&self, run: &Run, era: &Era, stop: &tokio_util::sync::CancellationToken) -> Crew {
+        let queues = &era.queues;
         let context = |Policy { role, name, .. }: &Policy, transport: &Transport| {
             let labels = Labels::of_queue(run.shared.store.schema(), role.as_str(), name);
             let stats = run.shared.stats.of_queue(*role, labels);
             Arc::new(Context {
                 stop: stop.clone(),
                 stats,
+                witnesses: era.witnesses.clone(),
+                salt: era.salt,
                 system: transport.0.system(),
                 ..run.shared.clone()
             })
         };
-        let relay = |relay: &RegisteredRelay, queue, to: &Transport| {
-            Arc::new(relay.start(context(relay.policy(), to), queue, to.clone()))
+        let relay = |relay: &RegisteredRelay, queue, group, to: &Transport| {
+            Arc::new(relay.start(context(relay.policy(), to), queue, group, to.clone()))
         };
         match self {
             Self::Relay(own, transport) => {
-                Crew { relay: Some(relay(own, queues[0], transport)), inbox: None }
+                Crew { relay: Some(relay(own, queues[0], None, transport)), inbox: None }
             }
             Self::Group(group, transport, feed) => {
                 let transport =
                     if feed.is_some() { Transport(Arc::new(Loopback::new())) } else { transport.clone() };
-                let relay = feed.as_ref().map(|feed| relay(feed, queues[1], &transport));
+                let relay = feed.as_ref().map(|feed| relay(feed, queues[1], Some(queues[0]), &transport));
                 Crew {
                     relay,
                     inbox: Some(Arc::new(group.start(
@@ -97,29 +104,30 @@ impl Unit {
 
     /// Runs until the service stops.
     pub(super) async fn supervise(&self, run: &Run, manned: &Manned) -> Result<()> {
-        let ended = self.serve_each_era(run, manned).await;
-        self.leave(run).await;
+        let mut last = None;
+        let ended = self.serve_each_era(run, manned, &mut last).await;
+        leave(run, last.map_or_else(|| self.queues(), |era| era.queues)).await;
         ended
     }
 
-    async fn serve_each_era(&self, run: &Run, manned: &Manned) -> Result<()> {
+    async fn serve_each_era(&self, run: &Run, manned: &Manned, last: &mut Option<Era>) -> Result<()> {
         let (stop, mut patience) = (&run.shared.stop, Patience::new());
         let (role, name) = (self.policy().role.as_str(), &*self.policy().name);
-        while let Some(entered) = stop.run_until_cancelled(self.enter(run)).await {
-            match entered {
-                Ok(Some(queues)) => {
+        while let Some(entered) = stop.run_until_cancelled(Box::pin(self.enter(run, last.as_ref()))).await {
+            match entered.map(|era| &*last.insert(era)) {
+                Ok(era) if !era.paused => {
                     let (Self::Relay(_, transport) | Self::Group(_, transport, _)) = self;
                     stop.run_until_cancelled(run.topics.first_try(transport)).await;
-                    let served = self.serve(run, &queues, manned).await;
+                    let served = self.serve(run, era, manned).await;
                     *manned.lock() = None;
                     served?;
                     patience = Patience::new();
                 }
-                Ok(None) => {
+                Ok(Era { queues, .. }) => {
                     if manned.lock().replace(Crew::default()).is_none() {
                         tracing::warn!(role, name, "paused by an operator");
                     }
-                    let (mut roll, queues) = (run.roll.subscribe(), self.queues());
+                    let mut roll = run.roll.subscribe();
                     let paused = |row: &QueueRow| {
                         row.paused_at.is_some() && queues.iter().any(|queue| row.id.is(*queue))
                     };
@@ -127,64 +135,32 @@ impl Unit {
                         async { while roll.changed().await.is_ok() && roll.borrow().iter().any(paused) {} };
                     stop.run_until_cancelled(resumed).await;
                 }
-                Err(error @ Error::Database(_)) => _ = patience.wait("start", &error, stop).await,
+                // The tables are missing while they are restored.
+                Err(error @ (Error::Database(_) | Error::NotMigrated { .. })) => {
+                    _ = patience.wait("start", &error, stop).await
+                }
                 Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    /// Its queues in their present eras; `None` if one is paused.
-    async fn enter(&self, run: &Run) -> Result<Option<Vec<QueueId>>> {
-        let Context { store, process, .. } = &run.shared;
-        transact!(store, Write, |tx| {
-            let (mut queues, mut paused) = (Vec::new(), false);
-            // The lock makes a pause either come first, or see this replica at work.
-            for queue in self.queues() {
-                let Policy { role, name, .. } = self.policy();
-                let retired = || {
-                    Error::UnknownQueue(format!("{} {name:?} any more: it has been retired", role.as_str()))
-                };
-                let (queue, is_paused) = tx.lock_queue(queue).await?.ok_or_else(retired)?;
-                queues.push(queue);
-                paused |= is_paused;
-            }
-            for &queue in &queues {
-                tx.enter(queue, process, !paused).await?;
-            }
-            (!paused).then_some(queues)
-        })
-    }
-
-    async fn leave(&self, run: &Run) {
-        let Context { store, process, .. } = &run.shared;
-        let leave = async {
-            transact!(store, Write, |tx| for queue in self.queues() {
-                tx.leave(queue, process).await?;
-            })
-        };
-        let _lapses_otherwise = tokio::time::timeout(LEAVE_DEADLINE, leave).await;
-    }
-
-    /// Works until the service stops, a queue is paused, or its era ends.
-    async fn serve(&self, run: &Run, queues: &[QueueId], manned: &Manned) -> Result<()> {
-        let (stop, mut roll) = (run.shared.stop.child_token(), run.roll.subscribe());
+    /// Works until the service stops, or the era ends.
+    async fn serve(&self, run: &Run, era: &Era, manned: &Manned) -> Result<()> {
+        let stop = run.shared.stop.child_token();
         let (crew, _stop_if_dropped, mut tasks) =
-            (self.crew(run, queues, &stop), stop.clone().drop_guard(), JoinSet::new());
+            (self.crew(run, era, &stop), stop.clone().drop_guard(), JoinSet::new());
         crew.relay.iter().for_each(|relay| drop(tasks.spawn(relay.clone().run())));
         crew.inbox.iter().for_each(|inbox| drop(tasks.spawn(inbox.clone().run())));
         *manned.lock() = Some(crew);
 
-        let stands = |rows: &[QueueRow]| {
-            queues.iter().all(|queue| rows.iter().any(|row| row.id == *queue && row.paused_at.is_none()))
-        };
         let outdated = async {
-            while roll.changed().await.is_ok() && stands(&roll.borrow_and_update()) {}
+            era.end(run).await;
             let Policy { role, name, .. } = self.policy();
             tracing::info!(
                 role = role.as_str(),
                 name = &**name,
-                "stopping: it is paused or rewound, or the database has restarted"
+                "stopping: it is paused or rewound, or the database has restarted or gone back"
             );
         };
         let ended = tokio::select! {
@@ -197,4 +173,14 @@ impl Unit {
             ended => ended,
         }
     }
+}
+
+async fn leave(run: &Run, queues: Vec<QueueId>) {
+    let Context { store, process, .. } = &run.shared;
+    let leave = async {
+        transact!(store, Write, |tx| for queue in queues {
+            tx.leave(queue, process).await?;
+        })
+    };
+    let _lapses_otherwise = tokio::time::timeout(LEAVE_DEADLINE, leave).await;
 }

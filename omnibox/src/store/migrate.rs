@@ -1,6 +1,6 @@
 //! Creates and upgrades the tables. The versions are kept in our own schema, apart from the host's.
 
-use super::{Store, Tx, database::Dialect, transact};
+use super::{Store, Tx, database::Dialect, is_deadlock, transact};
 use crate::{Error, Result};
 
 /// Each version's SQL for PostgreSQL and for SQLite.
@@ -13,16 +13,37 @@ const MIGRATIONS: &[(&str, &str)] = &[
         include_str!("../../../migrations/sqlite/0001_initial.sql"),
     ),
     (
-        include_str!("../../../migrations/postgres/0002_topics.sql"),
-        include_str!("../../../migrations/sqlite/0002_topics.sql"),
+        concat!(
+            include_str!("../../../migrations/postgres/0002_groups.sql"),
+            include_str!("../../../migrations/postgres/0002_topics.sql"),
+            include_str!("../../../migrations/postgres/0002_publishing.sql"),
+            include_str!("../../../migrations/postgres/0002_upkeep.sql")
+        ),
+        concat!(
+            include_str!("../../../migrations/sqlite/0002_groups.sql"),
+            include_str!("../../../migrations/sqlite/0002_topics.sql"),
+            include_str!("../../../migrations/sqlite/0002_publishing.sql")
+        ),
     ),
 ];
 
+const MOST_TRIES: usize = 10;
 const CREATE_MIGRATIONS: &str = "CREATE TABLE IF NOT EXISTS omnibox.migrations (version integer PRIMARY KEY)";
 
 impl Store {
     /// Applies what is pending, and says how much that was. With nothing pending it needs no right to create.
     pub(crate) async fn migrate(&self) -> Result<usize> {
+        // Running services lock the same tables in other orders, and PostgreSQL may choose either side to give way.
+        for _ in 1..MOST_TRIES {
+            match self.try_to_migrate().await {
+                Err(error) if anyhow::Chain::new(&error).any(is_deadlock) => {}
+                migrated => return migrated,
+            }
+        }
+        self.try_to_migrate().await
+    }
+
+    async fn try_to_migrate(&self) -> Result<usize> {
         transact!(self, Schema, |tx| {
             tx.lock_schema().await?;
             let applied = match tx.applied_migrations().await? {
@@ -83,7 +104,7 @@ impl Store {
         if self.applied_migrations().await? < MIGRATIONS.len() {
             return Err(Error::NotMigrated { schema: self.schema().name().into() });
         }
-        Ok(())
+        self.learn_encoding().await
     }
 }
 

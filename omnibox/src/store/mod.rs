@@ -4,6 +4,7 @@
 
 mod connection;
 mod database;
+mod encoding;
 mod groups;
 mod handling;
 mod log;
@@ -18,17 +19,23 @@ mod text;
 mod topics;
 mod upkeep;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 pub(crate) use connection::{Access, Connection, Tx, transact};
 pub(crate) use database::AnyTransaction;
 pub use database::Database;
 pub use groups::LostRange;
-pub(crate) use groups::{Again, MarkAhead, Reader, Seen, Table};
+pub(crate) use groups::{
+    Again, Basis, Checkpoint, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader, Seen, Table, Witnesses,
+    witnessed,
+};
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
 pub use log::{Capture, Events, LoggedEvent, Operation, Published};
-pub(crate) use log::{Lease, PUBLISHED, Progress, Replayed, Snapshot, Writer};
-pub(crate) use messages::{Claim, Fate, Head, Heads, RUN_BYTES, Standing, Way};
+pub(crate) use log::{Lease, Outline, PUBLISHED, Progress, Snapshot, Writer};
+pub(crate) use messages::{Claim, Fate, Head, HeadName, Heads, RUN_BYTES, Standing, Way};
 pub use messages::{Count, MessageState, Messages, Setback, StoredMessage};
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
@@ -38,7 +45,7 @@ pub(crate) use schema::Schema;
 use tokio::sync::Semaphore;
 pub use topics::Topic;
 pub use upkeep::{Action, Retention};
-pub(crate) use upkeep::{Deed, Flaw, Process, TABLES_CHORE};
+pub(crate) use upkeep::{Deed, Flaw, Process, TABLES_CHORE, WENT_BACK};
 
 use self::database::{AnyPool, Dialect, each_driver};
 
@@ -54,6 +61,8 @@ struct Shared {
     worker_share: Semaphore,
     /// Since when, and until when, we have had SQLite's one write lock without a rest.
     stint: Mutex<(Instant, Instant)>,
+    /// Whether its text holds any character.
+    has_unicode: OnceLock<bool>,
 }
 
 impl Store {
@@ -72,6 +81,7 @@ impl Store {
             schema,
             worker_share: Semaphore::new(worker_share),
             stint: Mutex::new((Instant::now(), Instant::now())),
+            has_unicode: OnceLock::new(),
         }))
     }
 

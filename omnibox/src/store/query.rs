@@ -158,6 +158,11 @@ impl Row {
     pub(super) fn get<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self, column: usize) -> sqlx::Result<T> {
         each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(column))
     }
+
+    /// From text.
+    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> sqlx::Result<T> {
+        serde_json::from_str(self.get(column)?).map_err(|error| sqlx::Error::Decode(error.into()))
+    }
 }
 
 /// Gives up on a server that has fallen silent.

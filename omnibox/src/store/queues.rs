@@ -4,8 +4,9 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use uuid::Uuid;
 
-use super::{Store, Tx, query::Row, transact};
+use super::{Store, Tx, query::Row};
 use crate::{Result, message::Registration};
 
 /// A relay or a consumer group, and its *era*, which ends when it is rewound or PostgreSQL restarts or fails over.
@@ -28,6 +29,8 @@ pub(crate) struct QueueRow {
     pub paused_at: Option<DateTime<Utc>>,
     pub rewinding_to: Option<i64>,
     pub reads_log: bool,
+    /// Of the process that has asked.
+    pub stamp: Option<i64>,
 }
 
 /// A topic as one group consumes it, and the stream of the group's [imported](super::import) marks.
@@ -111,7 +114,14 @@ fn read_id(row: &Row) -> sqlx::Result<QueueId> {
     Ok(QueueId(row.get(0)?, row.get(1)?))
 }
 
-const SELECT_QUEUES: &str = "SELECT id, {era}, role, name, paused_at, rewinding_to, reads_log FROM omnibox.queues ORDER BY role DESC, name";
+fn select_queues(process: Uuid) -> String {
+    format!(
+        "SELECT id, {{era}}, role, name, paused_at, rewinding_to, reads_log,
+            (SELECT stamp FROM omnibox.replicas AS own WHERE own.id = {{uuid {}}} AND own.queue = queues.id)
+         FROM omnibox.queues AS queues ORDER BY role DESC, name",
+        process.simple()
+    )
+}
 
 fn read_queue(row: &Row) -> sqlx::Result<QueueRow> {
     Ok(QueueRow {
@@ -120,38 +130,45 @@ fn read_queue(row: &Row) -> sqlx::Result<QueueRow> {
         paused_at: row.get(4)?,
         rewinding_to: row.get(5)?,
         reads_log: row.get(6)?,
+        stamp: row.get(7)?,
     })
 }
 
 impl Store {
-    /// Like [`Tx::queues`].
-    pub(crate) async fn glance_at_queues(&self) -> Result<Vec<QueueRow>> {
-        Ok(self.glance(SELECT_QUEUES, read_queue).await?)
-    }
-
-    /// A new relay starts at the oldest event that the log still has.
-    pub(crate) async fn register_relay(&self, name: &str) -> Result<QueueId> {
-        transact!(self, Write, |tx| {
-            let queue = tx.register(Role::Relay, name).await?;
-            tx.query("INSERT INTO omnibox.relays (queue) VALUES ($1) ON CONFLICT DO NOTHING")
-                .bind(queue.0)
-                .run()
-                .await?;
-            queue
-        })
+    /// Like [`Tx::queues_for`].
+    pub(crate) async fn glance_at_queues(&self, process: Uuid) -> Result<Vec<QueueRow>> {
+        Ok(self.glance(&select_queues(process), read_queue).await?)
     }
 }
 
 impl Tx<'_> {
+    /// A new relay starts at the oldest event that the log still has.
+    pub(crate) async fn register_relay(&mut self, name: &str) -> sqlx::Result<QueueId> {
+        let queue = self.register(Role::Relay, name).await?;
+        let insert = self.query("INSERT INTO omnibox.relays (queue) VALUES ($1) ON CONFLICT DO NOTHING");
+        insert.bind(queue.0).run().await.map(|()| queue)
+    }
+
+    /// The latest action that has retired a queue of this name; 0 if there is none.
+    pub(crate) async fn retirement(&mut self, role: Role, name: &str) -> sqlx::Result<i64> {
+        let subject = self.store.storable(&Queue::of(role.as_str(), name.into()).to_string());
+        let query = self.query(
+            "SELECT coalesce(max(id), 0) FROM omnibox.actions WHERE action = 'retire' AND subject = $1",
+        );
+        query.bind(subject).one(|row| row.get(0)).await
+    }
+
     pub(crate) async fn register(&mut self, role: Role, name: &str) -> sqlx::Result<QueueId> {
         // The pruner's lock: a pruner that has not seen a new relay must not delete while that one reads.
         self.lock_schema().await?;
         if let Some(queue) = self.find_queue(role, name).await? {
             return Ok(queue);
         }
-        let insert =
-            self.query("INSERT INTO omnibox.queues (role, name) VALUES ($1, $2) RETURNING id, {era}");
-        insert.bind(role.as_str()).bind(name).one(read_id).await
+        let retirement = self.retirement(role, name).await?;
+        let insert = self.query(
+            "INSERT INTO omnibox.queues (role, name, retirement) VALUES ($1, $2, $3) RETURNING id, {era}",
+        );
+        insert.bind(role.as_str()).bind(name).bind(retirement).one(read_id).await
     }
 
     pub(crate) async fn find_queue(&mut self, role: Role, name: &str) -> sqlx::Result<Option<QueueId>> {
@@ -166,7 +183,12 @@ impl Tx<'_> {
 
     /// Relays first, each kind by name.
     pub(crate) async fn queues(&mut self) -> sqlx::Result<Vec<QueueRow>> {
-        self.query(SELECT_QUEUES).all(read_queue).await
+        self.queues_for(Uuid::nil()).await
+    }
+
+    /// With the stamps of this process.
+    pub(crate) async fn queues_for(&mut self, process: Uuid) -> sqlx::Result<Vec<QueueRow>> {
+        self.query(&select_queues(process)).all(read_queue).await
     }
 
     /// What any binary of the group has had a handler for, by topic.

@@ -56,6 +56,11 @@ impl Schema {
     /// - `{started}`: when PostgreSQL started, as a number
     /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
     /// - `{current $1 $2}`: whether this queue is still in this era
+    /// - `{stands}`: whether the [`Basis`](super::Basis) in `$1` to `$5` does
+    /// - `{witnessed $1 $2 $3 $4}`: whether the tables have this queue's witness, by its stream, id and stamp
+    /// - `{millis}`: the database's clock, in milliseconds since 1970
+    /// - `{cause $1}`: has this transaction's SQL make the ids of events from this
+    /// - `{uuid 00ff…}`: this UUID, for a statement without arguments
     /// - `{contains a $2}`: whether this text contains that one
     /// - `{held $1, $2}`: whether this queue holds this lane
     pub(super) fn render(&self, dialect: Dialect, template: &str) -> String {
@@ -106,6 +111,24 @@ fn expand(dialect: Dialect, token: &str) -> String {
             let ((queue, then), now) = (pair(), expand(dialect, "era"));
             format!("EXISTS (SELECT 1 FROM omnibox.queues AS own WHERE own.id = {queue} AND {now} = {then})")
         }
+        ("stands", _) => {
+            format!("({} AND {})", expand(dialect, "current $1 $2"), expand(dialect, "witnessed $1 $3 $4 $5"))
+        }
+        ("witnessed", Postgres) => format!("(SELECT omnibox.has_witness({}))", operand.replace(' ', ", ")),
+        ("witnessed", Sqlite) => {
+            let [queue, stream, id, stamp] =
+                std::array::from_fn(|at| operand.split(' ').nth(at).unwrap_or_default());
+            format!(
+                "({id} IS NULL OR EXISTS (SELECT 1 FROM omnibox.marks AS mark WHERE mark.stream = {stream} AND mark.id = {id})
+                  OR EXISTS (SELECT 1 FROM omnibox.replicas AS own WHERE own.id = {id} AND own.queue = {queue} AND own.stamp >= {stamp}))"
+            )
+        }
+        ("millis", Postgres) => "(SELECT (date_part('epoch', statement_timestamp()) * 1000)::bigint)".into(),
+        ("millis", Sqlite) => "CAST(unixepoch('subsec') * 1000 AS INTEGER)".into(),
+        ("cause", Postgres) => format!("set_config('omnibox_publish.cause', {operand}::text, true)"),
+        ("cause", Sqlite) => operand.into(),
+        ("uuid", Postgres) => format!("'{operand}'"),
+        ("uuid", Sqlite) => format!("x'{operand}'"),
         ("contains", Postgres) => format!("strpos({}, {}) > 0", pair().0, pair().1),
         ("contains", Sqlite) => format!("instr({}, {}) > 0", pair().0, pair().1),
         ("held", Postgres) => format!("omnibox.is_held({operand})"),

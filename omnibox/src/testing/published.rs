@@ -1,8 +1,8 @@
 //! What the service has published.
 
-use std::{fmt::Write as _, panic::Location};
+use std::{collections::BTreeMap, fmt::Write as _, panic::Location};
 
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{Kit, deliverable::record_of, or_fail};
 use crate::{
@@ -91,7 +91,8 @@ impl<DB: Database> Kit<DB> {
 struct Content {
     /// The topic, the type, the version and the key.
     heading: String,
-    payload: Option<Value>,
+    /// As it is written.
+    payload: Option<String>,
     headers: Vec<(String, String)>,
 }
 
@@ -101,8 +102,7 @@ impl Content {
         let headers =
             record.headers.iter().map(|(name, value)| (text(name), text(value.unwrap_or_default())));
         let headers = headers.filter(|(name, _)| !IDENTITY.contains(&name.as_str())).collect();
-        let payload =
-            record.value().map(|json| serde_json::from_slice(json).unwrap_or_else(|_| text(json).into()));
+        let payload = record.value().map(text);
         let key = record.key().map_or("no key".into(), |key| format!("key {:?}", text(key)));
         let Message { record, event_type, version, .. } = &*Message::read(record, Origin::default());
         let heading = format!("{event_type} v{} on {}, {key}", version.unwrap_or(0), record.topic());
@@ -110,15 +110,43 @@ impl Content {
     }
 
     fn admits(&self, found: &Self) -> bool {
-        (&self.heading, &self.payload) == (&found.heading, &found.payload)
+        let parsed = |content: &Self| content.payload.as_deref().map(Json::of);
+        (&self.heading, parsed(self)) == (&found.heading, parsed(found))
             && self.headers.iter().all(|header| found.headers.contains(header))
+    }
+}
+
+/// JSON without its layout. Unlike in a `Value`, integers of any length stay apart.
+#[derive(PartialEq)]
+enum Json {
+    Object(BTreeMap<String, Json>),
+    Array(Vec<Json>),
+    Other(Value),
+    Written(String),
+}
+
+impl Json {
+    fn of(text: &str) -> Self {
+        if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
+            return Self::Object(
+                members.into_iter().map(|(name, json)| (name, Self::of(json.get()))).collect(),
+            );
+        }
+        if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) {
+            return Self::Array(items.into_iter().map(|json| Self::of(json.get())).collect());
+        }
+        let is_integer = text.trim().trim_prefix('-').bytes().all(|byte| byte.is_ascii_digit());
+        serde_json::from_str(text)
+            .ok()
+            .filter(|_| !is_integer)
+            .map_or_else(|| Self::Written(text.trim().into()), Self::Other)
     }
 }
 
 fn list(all: &[Content]) -> String {
     let mut text = String::from(if all.is_empty() { " nothing" } else { "" });
     for (number, Content { heading, payload, headers }) in (1..).zip(all) {
-        let payload = payload.as_ref().map_or("no value".into(), Value::to_string);
+        let payload = payload.as_deref().unwrap_or("no value");
         _ = write!(text, "\n  {number}. {heading}: {payload}");
         headers.iter().for_each(|(name, value)| _ = write!(text, "\n       {name}: {value:?}"));
     }

@@ -7,14 +7,31 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::Delivery;
-use crate::message::{Origin, Record};
+use crate::message::{Barrier, Origin, Record};
 
 type Acknowledge = Arc<dyn Fn(i64) + Send + Sync>;
+
+/// How far the group is known to have come in each partition of a topic.
+#[derive(Default)]
+pub(crate) struct Reached(Mutex<HashMap<i32, i64>>);
+
+impl Reached {
+    pub(crate) fn note(&self, partition: i32, offset: i64) {
+        let mut all = self.0.lock();
+        let known = all.entry(partition).or_default();
+        *known = offset.max(*known);
+    }
+
+    pub(crate) fn has(&self, Barrier { partition, offset }: Barrier) -> bool {
+        self.0.lock().get(&partition).copied().unwrap_or(0) >= offset
+    }
+}
 
 pub(crate) struct Assignment {
     pub topic: Arc<str>,
     pub topic_id: Option<Uuid>,
     pub revoked: CancellationToken,
+    pub reached: Arc<Reached>,
     state: Mutex<State>,
     released: Condvar,
     /// Told the offset of each record that is handled or stored, where the transport has no offsets to commit.
@@ -32,10 +49,11 @@ impl Assignment {
     pub(super) fn new(
         topic: Arc<str>,
         topic_id: Option<Uuid>,
+        reached: Arc<Reached>,
         acknowledge: Option<Acknowledge>,
     ) -> Arc<Self> {
         let (revoked, state, released) = Default::default();
-        Arc::new(Self { topic, topic_id, revoked, state, released, acknowledge })
+        Arc::new(Self { topic, topic_id, revoked, reached, state, released, acknowledge })
     }
 
     /// Says, once, that this record has been handled or stored.
@@ -91,10 +109,19 @@ impl Acknowledging {
     }
 
     pub(super) fn delivery(&mut self, record: Record, offset: i64) -> Delivery {
-        let assign = |topic: &Arc<str>| Assignment::new(topic.clone(), None, Some(self.acknowledge.clone()));
+        let assign = |topic: &Arc<str>| {
+            Assignment::new(topic.clone(), None, Arc::default(), Some(self.acknowledge.clone()))
+        };
         let assignment = self.topics.entry(record.topic.clone()).or_insert_with_key(assign).clone();
         let origin = Origin { partition: 0, offset, timestamp: Some(chrono::Utc::now().timestamp_millis()) };
-        Delivery { record: Some(record), origin, leader_epoch: None, assignment, log_start: None }
+        Delivery {
+            record: Some(record),
+            origin,
+            leader_epoch: None,
+            assignment,
+            log_start: None,
+            waits_for: None,
+        }
     }
 
     pub(super) fn is_in_use(&self) -> bool {

@@ -1,18 +1,22 @@
 //! A [`Publisher`] as a broker: with a deadline, a concurrency limit, and patience in an outage.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt as _, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument as _;
 
 use super::{Broker, Nature, Publisher, Reports, Sink};
-use crate::{HandlerError, HandlerResult, Record, Result, outcome::guarded_send};
+use crate::{
+    HandlerError, HandlerResult, Outcome, Record, Result, message::digest, outcome::guarded_send,
+    retry::OUTAGE_KEYS,
+};
 
 pub(crate) const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const PUBLISH_CONCURRENCY: usize = 64;
@@ -25,11 +29,19 @@ pub(crate) struct Guarded {
     concurrency: usize,
     /// Shared by new records and stored ones.
     calls: Arc<Semaphore>,
+    /// Digests of the keys that have failed since the last success, up to an outage.
+    failing: Arc<Mutex<HashSet<uuid::Uuid>>>,
 }
 
 impl Guarded {
     pub(crate) fn new(publisher: Arc<dyn Publisher>, timeout: Duration, concurrency: usize) -> Self {
-        Self { publisher, timeout, concurrency, calls: Arc::new(Semaphore::new(concurrency)) }
+        Self {
+            publisher,
+            timeout,
+            concurrency,
+            calls: Arc::new(Semaphore::new(concurrency)),
+            failing: Arc::default(),
+        }
     }
 
     async fn guard<T>(&self, call: impl Future<Output = HandlerResult<T>>) -> HandlerResult<T> {
@@ -37,11 +49,37 @@ impl Guarded {
         guarded_send(self.timeout, call).await
     }
 
+    /// A publisher that fails on many keys and succeeds on none is out, whether or not it says so.
+    fn blame(&self, record: &Record, result: HandlerResult) -> HandlerResult {
+        let mut failing = self.failing.lock();
+        match result {
+            Ok(()) => failing.clear(),
+            Err(error) if error.outcome() == Outcome::Failed => {
+                if failing.len() < OUTAGE_KEYS {
+                    let key = record.key().or(record.id().map(str::as_bytes)).unwrap_or_default();
+                    failing.insert(digest(&[record.topic().as_bytes(), key]));
+                }
+                return Err(if failing.len() < OUTAGE_KEYS { error } else { HandlerError::transient(error) });
+            }
+            Err(_) => {}
+        }
+        result
+    }
+
     /// One result for each record.
     async fn send_batch(&self, records: &[Record]) -> Vec<HandlerResult> {
         if let [record] = records {
             return vec![self.send_alone(record).await];
         }
+        let results = self.publish_batch(records).await;
+        if results.iter().any(Result::is_ok) {
+            self.failing.lock().clear();
+            return results;
+        }
+        records.iter().zip(results).map(|(record, result)| self.blame(record, result)).collect()
+    }
+
+    async fn publish_batch(&self, records: &[Record]) -> Vec<HandlerResult> {
         let error = match self.guard(async { self.publisher.publish_batch(records).await }).await {
             Ok(results) if results.len() == records.len() => return results,
             Ok(results) => {
@@ -124,7 +162,7 @@ impl Broker for Guarded {
     }
 
     async fn send_alone(&self, record: &Record) -> HandlerResult {
-        self.guard(async { self.publisher.publish(record).await }).await
+        self.blame(record, self.guard(async { self.publisher.publish(record).await }).await)
     }
 }
 

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use assignment::{Assignment, InUse};
+pub(crate) use assignment::{Assignment, InUse, Reached};
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
 pub(crate) use load::Load;
 pub(crate) use local::Loopback;
@@ -29,7 +29,7 @@ pub(crate) use topics::{AssignedTopic, Extent, TopicFacts, TopicOffsets, TopicSe
 
 use crate::{
     Error, HandlerError, HandlerResult, Result, Topic,
-    message::{Lane, Origin, Position, Record},
+    message::{Barrier, Lane, Layout, Note, Origin, Position, Record},
     observe::Health,
 };
 
@@ -102,6 +102,16 @@ pub(crate) trait Broker: Send + Sync {
         Err(HandlerError::permanent(CANNOT_SEND))
     }
 
+    /// The layout that a topic would begin with now. `None` if it is missing or forbidden.
+    async fn layout(&self, _topic: &str) -> Result<Option<Layout>> {
+        Ok(None)
+    }
+
+    /// Where each partition of that layout ends.
+    async fn ends(&self, _layout: &Layout) -> Result<Vec<i64>> {
+        Err(Error::setup(CANNOT_SEND))
+    }
+
     /// Joins a consumer group.
     fn subscribe(&self, _membership: Membership<'_>) -> Result<Subscription> {
         Err(Error::setup("this transport cannot deliver"))
@@ -145,7 +155,7 @@ pub(crate) struct Membership<'a> {
 pub(crate) type Question = (Vec<AssignedTopic>, oneshot::Sender<Bookmarks>);
 
 /// By topic and partition.
-pub(crate) type Bookmarks = HashMap<(String, i32), Position>;
+pub(crate) type Bookmarks = HashMap<(String, i32), (Position, Note)>;
 
 /// Records of one key, in order, each with its ticket.
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
@@ -190,6 +200,8 @@ pub(crate) struct Report {
     pub result: HandlerResult,
     /// It has failed for the batch that it was in, and would go in a smaller one now.
     pub resend: bool,
+    /// It has failed, and the broker may store it all the same, even after a later one.
+    pub doubtful: bool,
 }
 
 /// Gathered so that the relay takes many at a time.
@@ -201,7 +213,7 @@ pub(crate) struct Reports {
 
 impl Reports {
     pub(crate) fn push(&self, ticket: usize, result: HandlerResult) {
-        self.add(Report { ticket, result, resend: false });
+        self.add(Report { ticket, result, resend: false, doubtful: false });
     }
 
     pub(crate) fn add(&self, report: Report) {
@@ -234,4 +246,6 @@ pub(crate) struct Delivery {
     pub assignment: Arc<Assignment>,
     /// The lowest offset that the partition still has. Given where offsets may have been skipped.
     pub log_start: Option<i64>,
+    /// The partition delivers no more until its assignment has been told that the group has come so far.
+    pub waits_for: Option<Barrier>,
 }

@@ -15,7 +15,8 @@ use crate::{HandlerResult, Record, Transport};
 /// | any other error, or a panic | is stored, and retried alone until the relay's attempts are spent |
 /// | [permanent](crate::ResultExt::permanent) | is stored, and is dead if it fails so again alone |
 ///
-/// The trap is a bare `?` on a connection error, which lets a long outage kill records. Write `.transient()?`.
+/// Errors of the second kind on 16 keys, with no success between them, are an outage, and count as transient. With fewer
+/// keys a bare `?` on a connection error spends attempts, so write `.transient()?`.
 #[async_trait::async_trait]
 pub trait Publisher: Send + Sync + 'static {
     /// Sends one record. The call is dropped at the relay's timeout.

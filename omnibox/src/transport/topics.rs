@@ -1,6 +1,6 @@
 //! What a broker says of a topic.
 
-use crate::message::TopicId;
+use crate::message::{Commit, TopicId};
 
 /// A topic's offsets. It has no partitions if it is missing or forbidden.
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub(crate) struct Extent {
     pub high: i64,
     /// Of the first record that was sent at the time asked about or later; `high` if there is none.
     pub first_since: i64,
-    pub committed: Option<i64>,
+    pub committed: Option<Commit>,
 }
 
 /// A topic of which a member has been given partitions.
@@ -26,7 +26,7 @@ pub(crate) struct AssignedTopic {
     pub name: String,
     pub id: TopicId,
     /// Each of its partitions, those of other members included, with the group's offset on the broker.
-    pub committed: Vec<(i32, Option<i64>)>,
+    pub committed: Vec<(i32, Option<Commit>)>,
 }
 
 /// How a topic is set up. It has no partitions if it is missing or forbidden.

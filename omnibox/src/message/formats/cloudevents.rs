@@ -5,7 +5,11 @@ use std::collections::HashMap;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::value::RawValue;
 
-use super::{Contents, Headers, text};
+use super::{Contents, Headers, Input, object, text};
+use crate::message::{
+    Fault,
+    identity::{Scope, Stated},
+};
 use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
     SCHEMA_VERSION, SOURCE, TENANT_ID, TRACEPARENT,
@@ -30,20 +34,35 @@ pub(super) const ATTRIBUTES: [(&str, &str); 11] = [
     ("tenantid", TENANT_ID),
 ];
 
-pub(super) fn read(headers: &Headers, value: Option<&[u8]>, contents: &mut Contents) -> bool {
-    if let Some(value) = value.filter(|_| is_structured(headers)) {
-        contents.fault = structured(value, contents).err().map(|why| format!("its CloudEvent {why}"));
-    } else if headers.get("ce_id").is_some() {
-        for (attribute, name) in ATTRIBUTES {
-            contents.add(name, headers.get(&format!("{PREFIX}{attribute}")));
-        }
-        // An event with no data.
-        contents.payload = value.filter(|value| value.is_empty()).map(|_| b"null".into());
-    } else {
+pub(super) fn read(&Input { headers, value, lenient }: &Input<'_>, contents: &mut Contents) -> bool {
+    let binary_id = headers.get_bytes("ce_id");
+    // Dapr, for one, announces it by no header.
+    let unannounced = || {
+        let event = object(value.filter(|_| lenient && binary_id.is_none())?)?;
+        ["specversion", "id", "source", "type"].iter().all(|name| event.contains_key(*name)).then_some(event)
+    };
+    let event = value.filter(|_| is_structured(headers)).map(object).or_else(|| unannounced().map(Some));
+    if let Some(event) = event {
+        let read = event.ok_or("is not a JSON object").and_then(|event| structured(&event, contents));
+        contents.fault = read.err().map(|why| Fault::permanent(format!("its CloudEvent {why}")));
+        return true;
+    }
+    let Some(id) = binary_id else { return false };
+    contents.id = Some(stated(id, headers.get_bytes("ce_source")));
+    if !lenient && str::from_utf8(id).is_err() {
         return false;
     }
-    contents.id_scope = contents.field(SOURCE).map(Into::into);
+    for (attribute, name) in ATTRIBUTES {
+        contents.add(name, headers.get(&format!("{PREFIX}{attribute}")));
+    }
+    contents.lacks_data = lenient && value.is_none() && contents.field(EVENT_TYPE).is_some();
+    contents.payload = (contents.lacks_data || value.is_some_and(<[u8]>::is_empty)).then(|| b"null".into());
     true
+}
+
+fn stated(id: &[u8], source: Option<&[u8]>) -> Stated<Vec<u8>> {
+    let source = source.map(<[u8]>::trim_ascii).filter(|source| !source.is_empty());
+    Stated { id: id.into(), scope: source.map_or(Scope::Topic, |source| Scope::Source(source.into())) }
 }
 
 fn is_structured(headers: &Headers) -> bool {
@@ -55,12 +74,13 @@ fn is_structured(headers: &Headers) -> bool {
     })
 }
 
-fn structured(value: &[u8], contents: &mut Contents) -> Result<(), &'static str> {
-    let event: HashMap<String, &RawValue> = serde_json::from_slice(value).or(Err("is not a JSON object"))?;
-    let member = |name| event.get(name).copied().filter(|json| json.get() != "null");
+fn structured(event: &HashMap<String, &RawValue>, contents: &mut Contents) -> Result<(), &'static str> {
+    let member = |name| event.get(name).copied();
     for (attribute, name) in ATTRIBUTES {
         contents.add(name, member(attribute).and_then(text));
     }
+    let source = contents.field(SOURCE).map(str::as_bytes);
+    contents.id = member("id").and_then(text).map(|id| stated(id.as_bytes(), source));
     if [EVENT_ID, SOURCE, EVENT_TYPE].into_iter().any(|name| contents.field(name).is_none()) {
         return Err("lacks one of `id`, `source` and `type`");
     }

@@ -2,19 +2,32 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Contents, Headers, members};
-use crate::schema::header::{EVENT_ID, EVENT_TYPE};
+use super::{Contents, Input, members, object, text, unquoted};
+use crate::{
+    message::identity::{Scope, Stated},
+    schema::header::EVENT_TYPE,
+};
 
-pub(super) fn read(headers: &Headers, value: Option<&[u8]>, contents: &mut Contents) -> bool {
-    // Kafka Connect quotes a header if its converter for headers is JSON.
-    let header = |name| headers.get(name).map(|value| value.trim_matches('"'));
-    let Some(id) = header("id") else { return false };
-    contents.add(EVENT_ID, Some(id));
-    contents.add(EVENT_TYPE, header("eventType"));
-    if let Some(value) = value {
-        let inner = without_schema(value);
-        contents.payload = unescaped(inner.unwrap_or(value)).or_else(|| inner.map(Into::into));
+pub(super) fn read(&Input { headers, value, lenient }: &Input<'_>, contents: &mut Contents) -> bool {
+    let Some(id) = headers.get_bytes("id") else { return false };
+    contents.id.get_or_insert_with(|| Stated { id: id.into(), scope: Scope::Contents });
+    if !lenient && str::from_utf8(id).is_err() {
+        return false;
     }
+    // Kafka Connect quotes a header if its converter for headers is JSON.
+    contents.add(EVENT_TYPE, headers.get("eventType").map(|value| value.trim_matches('"')));
+    let Some(value) = value else { return true };
+    let mut inner = without_schema(value);
+    if lenient
+        && let Some(envelope) = object(inner.unwrap_or(value))
+        && let Some(payload) = envelope.get("payload")
+        && let Some(event_type) =
+            envelope.get("eventType").or(envelope.get("type")).and_then(|json| text(json))
+    {
+        contents.add(EVENT_TYPE, Some(event_type));
+        inner = Some(payload.get().as_bytes());
+    }
+    contents.payload = unescaped(inner.unwrap_or(value)).or_else(|| inner.map(Into::into));
     true
 }
 
@@ -33,9 +46,6 @@ fn without_schema(value: &[u8]) -> Option<&[u8]> {
 
 /// The JSON inside a JSON string.
 fn unescaped(value: &[u8]) -> Option<Vec<u8>> {
-    if !value.trim_ascii_start().starts_with(b"\"") {
-        return None;
-    }
-    let inner: String = serde_json::from_slice(value).ok()?;
+    let inner = unquoted(value)?;
     serde_json::from_str::<IgnoredAny>(&inner).ok().map(|_| inner.into())
 }

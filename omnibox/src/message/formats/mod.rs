@@ -2,48 +2,60 @@
 
 mod cloudevents;
 mod debezium;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod wrapped;
 #[cfg(feature = "kafka")]
 mod write;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::value::RawValue;
 #[cfg(feature = "kafka")]
 pub use write::Format;
 
-use super::{Headers, Record};
+pub(super) use self::spelling::{respell, unquoted};
+use super::{Fault, Headers, identity::Stated};
 use crate::schema::header::{EVENT_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION, SOURCE};
+
+/// Each says whether the record is of its format, and the first that does is the last to be asked.
+const FORMATS: [fn(&Input<'_>, &mut Contents) -> bool; 3] =
+    [cloudevents::read, wrapped::read, debezium::read];
+
+/// A record, for a format to look at.
+pub(super) struct Input<'a> {
+    pub headers: &'a Headers,
+    pub value: Option<&'a [u8]>,
+    /// Read literally, it has found no handler, so a format may also know it by less certain signs.
+    pub lenient: bool,
+}
 
 /// What a record's format adds to its headers. It is empty, and allocates nothing, for a bare payload.
 #[derive(Clone, Default)]
 pub(super) struct Contents {
     /// The format's fields, under the names of our headers.
     fields: Vec<(&'static str, String)>,
-    /// The id is unique only together with this.
-    pub id_scope: Option<String>,
+    pub id: Option<Stated<Vec<u8>>>,
     /// The payload, where it is not the whole value.
     pub payload: Option<Vec<u8>>,
+    /// It is an event, although it has no value.
+    pub lacks_data: bool,
     /// What a hook has put in place of the source.
     pub source: Option<String>,
-    /// Why the record cannot be read.
-    pub fault: Option<String>,
+    pub fault: Option<Fault>,
 }
 
 impl Contents {
-    pub(super) fn of(record: &Record) -> Self {
+    pub(super) fn of(input: Input<'_>) -> Self {
         let mut contents = Self::default();
-        if is_our_bare_payload(&record.headers) {
+        if is_our_bare_payload(input.headers) {
             return contents;
         }
-        let (headers, value) = (&record.headers, record.value.as_deref().map(without_byte_order_mark));
-        let _recognised = cloudevents::read(headers, value, &mut contents)
-            || value.is_some_and(|value| wrapped::read(value, &mut contents))
-            || debezium::read(headers, value, &mut contents);
+        let input = Input { value: input.value.map(without_byte_order_mark), ..input };
+        let _recognised = FORMATS.iter().any(|read| read(&input, &mut contents));
         // omni-box's second name for it.
-        contents.add(SOURCE, headers.get("source_service"));
+        contents.add(SOURCE, input.headers.get("source_service"));
         contents
     }
 
@@ -66,8 +78,25 @@ fn is_our_bare_payload(headers: &Headers) -> bool {
         .all(|ours| names.any(|name| name == ours.as_bytes()))
 }
 
+/// Whether omnibox wrote the record, in any format. Other programs may copy the names, but hardly how each is written.
+pub(super) fn is_ours(headers: &Headers) -> bool {
+    let [id, event_type, version, time] =
+        [EVENT_ID, EVENT_TYPE, SCHEMA_VERSION, OCCURRED_AT].map(|name| headers.get(name));
+    id.is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
+        && event_type.is_some()
+        && version.is_some_and(|version| version.ends_with(".0.0"))
+        && time.is_some_and(|time| time.ends_with('Z'))
+}
+
 pub(super) fn without_byte_order_mark(value: &[u8]) -> &[u8] {
     value.trim_prefix("\u{feff}".as_bytes())
+}
+
+/// A JSON object's members, but those that are null.
+fn object(json: &[u8]) -> Option<HashMap<String, &RawValue>> {
+    let mut members: HashMap<_, &RawValue> = serde_json::from_slice(json).ok()?;
+    members.retain(|_, json| json.get() != "null");
+    Some(members)
 }
 
 /// A JSON string's contents, or a number as it is written.

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::message::{Headers, Message, Origin, Record};
+use crate::message::{Message, Origin, Record};
 
 const EVENTSOURCE: &str = r#"{"event_id": "e1", "aggregate_id": "a1", "aggregate_type": "Order",
     "tenant_id": null, "occurred_at": "2024-05-06T07:08:09+02:00", "payload": {"n": 1}}"#;
@@ -9,8 +9,7 @@ const ENVELOPE: &str = r#"{"schema_version":"2.1.0","event_type":"placed","aggre
 const STRUCTURED: (&str, &str) = ("Content-Type", "Application/CloudEvents+JSON; charset=UTF-8");
 
 fn read(headers: &[(&str, &str)], value: &str) -> Arc<Message> {
-    let mut record =
-        Record { topic: "topic".into(), key: None, value: Some(value.into()), headers: Headers::default() };
+    let mut record = Record::new("topic", value);
     headers.iter().for_each(|(name, value)| record.headers.push(name.as_bytes(), Some(value.as_bytes())));
     Message::read(record, Origin::default())
 }
@@ -97,6 +96,6 @@ fn a_broken_cloudevent_says_what_is_wrong() {
         (r#"{"id": "1", "type": "t", "data": 1}"#, "lacks one of"),
         (r#"{"id": "1", "source": "a", "type": "t", "data_base64": "?"}"#, "not base64"),
     ] {
-        assert!(read(&[STRUCTURED], value).fault().unwrap().contains(why));
+        assert!(read(&[STRUCTURED], value).fault().unwrap().reason.contains(why));
     }
 }

@@ -1,6 +1,7 @@
 //! The envelopes of omni-box and eventsource. No header announces them, so each is known by its exact members.
 
-use super::{Contents, members, text};
+use super::{Contents, Input, members, text};
+use crate::message::identity::{Scope, Stated};
 use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
     SCHEMA_VERSION, TENANT_ID,
@@ -37,8 +38,8 @@ const SHAPES: [(&[&str], &[&str]); 3] = [
     (&[PAYLOAD, EVENT_ID, AGGREGATE_TYPE, AGGREGATE_ID, OCCURRED_AT], &[TENANT_ID]),
 ];
 
-pub(super) fn read(value: &[u8], contents: &mut Contents) -> bool {
-    let Some(found) = members(value, &NAMES) else { return false };
+pub(super) fn read(input: &Input<'_>, contents: &mut Contents) -> bool {
+    let Some(found) = input.value.and_then(|value| members(value, &NAMES)) else { return false };
     let fits = |(required, optional): &(&[&str], &[&str])| {
         let mut names = NAMES.iter().zip(&found);
         names.all(|(name, json)| optional.contains(name) || required.contains(name) == json.is_some())
@@ -49,6 +50,9 @@ pub(super) fn read(value: &[u8], contents: &mut Contents) -> bool {
     for (name, json) in NAMES.into_iter().zip(found).filter_map(|(name, json)| Some((name, json?))) {
         match name {
             PAYLOAD => contents.payload = Some(json.get().into()),
+            EVENT_ID => {
+                contents.id = text(json).map(|id| Stated { id: id.as_bytes().into(), scope: Scope::Topic })
+            }
             TIMESTAMP => contents.add(OCCURRED_AT, text(json)),
             // A version that is no text must not pass for version 1.
             SCHEMA_VERSION if json.get() != "null" => contents.add(name, text(json).or(Some("?".into()))),

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::{
-    Headers, Record,
+    Headers,
     cloudevents::{ATTRIBUTES, CONTENT_TYPE, PREFIX, STRUCTURED},
     is_our_bare_payload,
 };
+use crate::message::Record;
 use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_TYPE, OCCURRED_AT, SCHEMA_VERSION,
     SOURCE, TRACEPARENT,
@@ -94,7 +95,8 @@ impl Format {
             }
         };
         let headers = self.headers(headers, &added);
-        Cow::Owned(Record { topic: record.topic.clone(), key: record.key.clone(), value, headers })
+        let (topic, key, layout) = (record.topic.clone(), record.key.clone(), record.layout.clone());
+        Cow::Owned(Record { topic, key, value, headers, layout })
     }
 
     fn headers(&self, own: &Headers, added: &Headers) -> Headers {

@@ -8,7 +8,8 @@ use uuid::Uuid;
 use crate::{
     message::Message,
     store::{
-        Access, QueueId, Store, StreamId, Tx,
+        Access, Basis, QueueId, Store, StreamId, Tx,
+        groups::witnesses::gone_back,
         query::{Query, Row},
     },
 };
@@ -45,9 +46,16 @@ impl Store {
         self.is_postgres() && stream.imported().is_none()
     }
 
-    pub(crate) fn mark_ahead(&self, queue: QueueId, stream: StreamId, message: &Message) -> MarkAhead {
+    /// It fails without the `witness`, which is an earlier mark.
+    pub(crate) fn mark_ahead(
+        &self,
+        queue: QueueId,
+        message: (StreamId, &Message),
+        witness: (StreamId, Uuid),
+        seed: Uuid,
+    ) -> MarkAhead {
         let prefix = self.schema().prefix(self.0.dialect);
-        MarkAhead(format!("SELECT {prefix}{}", marking(queue, stream, message)))
+        MarkAhead(format!("SELECT {prefix}{}", marking(queue, message, witness, seed)))
     }
 
     /// Marks the first message, and [looks up](Tx::look_up) the second, where [`Self::can_mark_ahead`].
@@ -55,6 +63,7 @@ impl Store {
         &self,
         queue: QueueId,
         [done, (stream, next)]: [(StreamId, &Message); 2],
+        witness: (StreamId, Uuid),
     ) -> sqlx::Result<Seen> {
         let sql = format!(
             "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}'), omnibox.is_held({}, '{}'), omnibox.{}",
@@ -62,7 +71,7 @@ impl Store {
             next.mark,
             queue.0,
             next.lane.0,
-            marking(queue, done.0, done.1)
+            marking(queue, done, witness, Uuid::nil())
         );
         let seen = self.in_one_trip(Access::Worker, &sql, Seen::of_look).await?.pop();
         // The statement does not see its own mark.
@@ -72,9 +81,16 @@ impl Store {
 }
 
 /// The call, without its schema. Only numbers and digests go into its text.
-fn marking(QueueId(queue, era): QueueId, StreamId(stream, _): StreamId, message: &Message) -> String {
+fn marking(
+    QueueId(queue, era): QueueId,
+    (StreamId(stream, _), message): (StreamId, &Message),
+    (StreamId(witness_stream, _), witness): (StreamId, Uuid),
+    seed: Uuid,
+) -> String {
     let (id, sent_at, lane) = (message.mark, sent_at(message), message.lane.0);
-    format!("mark_ahead({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era})")
+    format!(
+        "mark_next({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era}, {witness_stream}, '{witness}', '{seed}')"
+    )
 }
 
 fn sent_at(message: &Message) -> i64 {
@@ -105,7 +121,11 @@ macro_rules! is_imported {
 }
 
 fn place_of(message: &Message) -> Uuid {
-    message.omni_box_place().unwrap_or(message.mark)
+    message.omni_box_place().unwrap_or(former_of(message))
+}
+
+fn former_of(message: &Message) -> Uuid {
+    message.former.map_or(message.mark, |former| former.mark)
 }
 
 fn handled_since(message: &Message) -> i64 {
@@ -120,16 +140,10 @@ fn with_imported<'c>(query: Query<'c>, stream: StreamId, message: &Message) -> Q
     }
 }
 
-fn era_has_ended() -> sqlx::Error {
-    sqlx::Error::Protocol(
-        "the database has restarted or the group was rewound, so the group starts over".into(),
-    )
-}
-
-/// A mark of an era that has ended is given no time, so that its statement fails.
+/// A mark whose basis has gone is given no time, so that its statement fails.
 fn name_the_era(error: sqlx::Error) -> sqlx::Error {
     let ended = error.as_database_error().is_some_and(|error| error.kind() == ErrorKind::NotNullViolation);
-    if ended { era_has_ended() } else { error }
+    if ended { gone_back() } else { error }
 }
 
 impl Tx<'_> {
@@ -141,9 +155,9 @@ impl Tx<'_> {
     ) -> sqlx::Result<Vec<usize>> {
         let each = || messages.iter().map(|(_, message)| *message);
         self.query(
-            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5} WHERE EXISTS (
+            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5 former=$7} WHERE EXISTS (
                 SELECT 1 FROM omnibox.marks AS old
-                WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place)
+                WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place, given.former)
                 AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6))",
         )
         .column(0..messages.len() as i64)
@@ -152,97 +166,125 @@ impl Tx<'_> {
         .column(messages.iter().map(|(stream, _)| stream.1))
         .column(each().map(place_of))
         .bind(group.0)
+        .column(each().map(former_of))
         .all(|row| Ok(row.get::<i64>(0)? as usize))
         .await
     }
 
-    /// Marks a message ahead of its handler. A replica that is handling it too is waited for.
+    /// Which of these have their former mark from format 1, and not their own. `None` while a binary of that format
+    /// works in the group, which would not know our marks of them.
+    pub(crate) async fn marked_formerly(
+        &mut self,
+        group: QueueId,
+        messages: &[(StreamId, &Message)],
+    ) -> sqlx::Result<Option<Vec<usize>>> {
+        let older = "SELECT 1 FROM omnibox.replicas WHERE queue = $1 AND stamp IS NULL AND working AND alive_until > {now}";
+        if self.query(older).bind(group.0).count().await? > 0 {
+            return Ok(None);
+        }
+        self.query(
+            "SELECT n FROM {rows n=$1 stream=$2 id=$3 former=$4}
+             WHERE (SELECT marked_at IS NULL FROM omnibox.marks AS old WHERE old.stream = given.stream AND old.id = given.former)
+                AND (SELECT 1 FROM omnibox.marks AS own WHERE own.stream = given.stream AND own.id = given.id) IS NULL",
+        )
+        .column(0..messages.len() as i64)
+        .column(messages.iter().map(|(stream, _)| stream.0))
+        .column(messages.iter().map(|(_, message)| message.mark))
+        .column(messages.iter().map(|(_, message)| former_of(message)))
+        .all(|row| Ok(row.get::<i64>(0)? as usize))
+        .await
+        .map(Some)
+    }
+
+    /// Marks a message ahead of its handler, whose SQL makes the ids of events from `seed`. A replica that is handling it
+    /// too is waited for.
     pub(crate) async fn mark(
         &mut self,
-        queue: QueueId,
+        basis: Basis,
         stream: StreamId,
         message: &Message,
+        seed: Uuid,
     ) -> sqlx::Result<Seen> {
+        macro_rules! insert {
+            ($wanted:expr) => {
+                concat!(
+                    "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+                     SELECT $6, $7, {millis}, CASE WHEN {stands} THEN $9 END WHERE ",
+                    $wanted,
+                    " ON CONFLICT (stream, id) DO NOTHING RETURNING {held $1, $8}, {cause $10}"
+                )
+            };
+        }
         let sql = match stream.imported() {
-            None => {
-                "INSERT INTO omnibox.marks (stream, id, sent_at) VALUES ($1, $2, CASE WHEN {current $4 $6} THEN $3 END)
-                 ON CONFLICT DO NOTHING RETURNING {held $4, $5}"
-            }
-            Some(_) => concat!(
-                "INSERT INTO omnibox.marks (stream, id, sent_at) 
-                 SELECT $1, $2, CASE WHEN {current $4 $6} THEN $3 END WHERE NOT ",
-                is_imported!("$7", "$2", "$8", "$9"),
-                " ON CONFLICT DO NOTHING RETURNING {held $4, $5}"
-            ),
+            None => insert!("true"),
+            Some(_) => insert!(concat!("NOT ", is_imported!("$11", "$7", "$12", "$13"))),
         };
-        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(sent_at(message));
-        let marked = with_imported(query.bind(queue.0).bind(message.lane.0).bind(queue.1), stream, message)
-            .optional(|row| row.get(0))
-            .await
-            .map_err(name_the_era)?;
-        Ok(Seen::of_mark(marked))
+        let query = self.on_message(sql, basis, stream, message).bind(sent_at(message)).bind(seed);
+        let marked = with_imported(query, stream, message).optional(|row| row.get(0)).await;
+        marked.map(Seen::of_mark).map_err(name_the_era)
     }
 
     /// Like [`Self::mark`], for a handler that is marked afterwards.
     pub(crate) async fn look_up(
         &mut self,
-        queue: QueueId,
+        basis: Basis,
         stream: StreamId,
         message: &Message,
     ) -> sqlx::Result<Seen> {
         let sql = match stream.imported() {
             None => {
-                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2), {held $3, $4},
-                    {current $3 $5}"
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7), {held $1, $8}, {stands}"
             }
             Some(_) => concat!(
-                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $1 AND id = $2) OR ",
-                is_imported!("$6", "$2", "$7", "$8"),
-                ", {held $3, $4}, {current $3 $5}"
+                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7) OR ",
+                is_imported!("$9", "$7", "$10", "$11"),
+                ", {held $1, $8}, {stands}"
             ),
         };
-        let query = self.query(sql).bind(stream.0).bind(message.mark).bind(queue.0).bind(message.lane.0);
-        with_imported(query.bind(queue.1), stream, message)
-            .one(|row| if row.get(2)? { Seen::of_look(row) } else { Err(era_has_ended()) })
+        with_imported(self.on_message(sql, basis, stream, message), stream, message)
+            .one(|row| if row.get(2)? { Seen::of_look(row) } else { Err(gone_back()) })
             .await
+    }
+
+    fn on_message(&mut self, sql: &str, basis: Basis, stream: StreamId, message: &Message) -> Query<'_> {
+        basis.bind(self.query(sql)).bind(stream.0).bind(message.mark).bind(message.lane.0)
     }
 
     /// Marks messages, and says of each whether this call did. Holds must be read after it, not with it:
     /// a mark that it waited for may have come with one.
     pub(crate) async fn mark_all(
         &mut self,
-        queue: QueueId,
+        basis: Basis,
         messages: &[(StreamId, &Message)],
     ) -> sqlx::Result<Vec<bool>> {
         // They are all of one group.
         let imported = messages.first().and_then(|(stream, _)| stream.imported());
         if imported.is_none() && messages.len() >= MANY && self.store.is_postgres() {
-            let query = self.over_marks(
-                "SELECT 1 WHERE CASE WHEN {current $4 $5} THEN omnibox.mark_if_new($1, $2, $3) END",
-                queue,
-                messages,
-            );
-            if query.count().await? > 0 {
+            let all_new =
+                "SELECT 1 WHERE CASE WHEN {stands} THEN omnibox.mark_all_new($6, $7, $8, {millis}) END";
+            if self.over_marks(all_new, basis, messages).count().await? > 0 {
                 return Ok(vec![true; messages.len()]);
             }
         }
+        macro_rules! insert {
+            ($($rows:expr),*) => {
+                concat!(
+                    "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+                     SELECT stream, id, {millis}, CASE WHEN {stands} THEN sent_at END FROM ",
+                    $($rows),*,
+                    " ON CONFLICT (stream, id) DO NOTHING RETURNING stream, id"
+                )
+            };
+        }
         let sql = match imported {
-            None => {
-                "INSERT INTO omnibox.marks (stream, id, sent_at)
-                 SELECT stream, id, CASE WHEN {current $4 $5} THEN sent_at END
-                 FROM {rows stream=$1 id=$2 sent_at=$3} WHERE true
-                 ON CONFLICT DO NOTHING RETURNING stream, id"
-            }
-            Some(_) => concat!(
-                "INSERT INTO omnibox.marks (stream, id, sent_at)
-                 SELECT stream, id, CASE WHEN {current $4 $5} THEN sent_at END
-                 FROM {rows stream=$1 id=$2 sent_at=$3 place=$7 since=$8} WHERE NOT ",
-                is_imported!("$6", "given.id", "given.place", "given.since"),
-                " ON CONFLICT DO NOTHING RETURNING stream, id"
+            None => insert!("{rows stream=$6 id=$7 sent_at=$8} WHERE true"),
+            Some(_) => insert!(
+                "{rows stream=$6 id=$7 sent_at=$8 place=$10 since=$11} WHERE NOT ",
+                is_imported!("$9", "given.id", "given.place", "given.since")
             ),
         };
         let each = || messages.iter().map(|(_, message)| *message);
-        let mut query = self.over_marks(sql, queue, messages);
+        let mut query = self.over_marks(sql, basis, messages);
         if let Some(imported) = imported {
             query = query.bind(imported.0).column(each().map(place_of)).column(each().map(handled_since));
         }
@@ -252,12 +294,11 @@ impl Tx<'_> {
         Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
     }
 
-    fn over_marks(&mut self, sql: &str, queue: QueueId, messages: &[(StreamId, &Message)]) -> Query<'_> {
-        self.query(sql)
+    fn over_marks(&mut self, sql: &str, basis: Basis, messages: &[(StreamId, &Message)]) -> Query<'_> {
+        basis
+            .bind(self.query(sql))
             .column(messages.iter().map(|(stream, _)| stream.0))
             .column(messages.iter().map(|(_, message)| message.mark))
             .column(messages.iter().map(|(_, message)| sent_at(message)))
-            .bind(queue.0)
-            .bind(queue.1)
     }
 }

@@ -1,12 +1,17 @@
 //! What each group has handled: its marks and its offsets.
 
+mod checkpoints;
 mod import;
 mod marks;
 mod partitions;
 mod rewind;
+mod witnesses;
 
+pub(crate) use checkpoints::Checkpoint;
+pub(crate) use checkpoints::MARK_MARGIN;
 pub(crate) use import::Table;
 pub(crate) use marks::{MarkAhead, Seen};
 pub use partitions::LostRange;
-pub(crate) use partitions::Reader;
+pub(crate) use partitions::{Handover, Progressed, Reader};
 pub(crate) use rewind::Again;
+pub(crate) use witnesses::{Basis, Witnesses, witnessed};

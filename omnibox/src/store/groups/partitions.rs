@@ -10,7 +10,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{
-    message::{Continuity, Position, Saved, TopicId},
+    message::{Continuity, Position, Saved, SavedPartition, TopicId},
     store::{QueueId, StreamId, Tx, query::Row},
 };
 
@@ -28,6 +28,23 @@ pub(crate) struct Handover {
     /// It never said that it was done: it may have died of a record.
     pub unclean: bool,
     pub position: Option<Position>,
+    /// Set if the group has marks of format 1: the records below this offset were read then.
+    pub upgraded_offset: Option<i64>,
+    /// The latest timestamp of a record with no id that the group finished in a topic that this one has replaced.
+    pub replaced_until: Option<i64>,
+    /// This topic may be a mirror of that one.
+    pub mirrored: bool,
+}
+
+/// How far a reader has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Progressed {
+    pub reader: Reader,
+    pub position: Option<Position>,
+    /// The latest timestamp of a record with no id that it has finished.
+    pub unnamed_until: Option<i64>,
+    /// It leaves in good order.
+    pub leaves: bool,
 }
 
 /// Offsets that the broker dropped before a group had read them.
@@ -62,18 +79,21 @@ impl Tx<'_> {
     ) -> sqlx::Result<Handover> {
         let left = self
             .query(
-                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch, epoch_offset FROM omnibox.partitions
-                 WHERE stream = $1 AND number = $2 {for update}",
+                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch, epoch_offset,
+                    (SELECT coalesce(upgraded_offset, 0) FROM omnibox.streams WHERE id = $1 AND upgraded_at IS NOT NULL),
+                    replaced_until, mirrored IS TRUE
+                 FROM omnibox.partitions WHERE stream = $1 AND number = $2 {for update}",
             )
             .bind(reader.stream.0)
             .bind(reader.partition)
-            .optional(|row| Ok(Handover { unclean: row.get(0)?, position: read_position(row, 1)? }))
+            .optional(|row| Ok(Handover { unclean: row.get(0)?, position: read_position(row, 1)?, upgraded_offset: row.get(4)?, replaced_until: row.get(5)?, mirrored: row.get(6)? }))
             .await?;
         let taken = self
             .query(
                 "INSERT INTO omnibox.partitions AS saved (stream, number, reader, next_offset)
                  SELECT $1, $2, $3, $4 WHERE NOT EXISTS (SELECT 1 FROM omnibox.streams WHERE id = $1 AND topic_id <> $5)
-                 ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(nullif(saved.next_offset, -1), $4)
+                 ON CONFLICT (stream, number) DO UPDATE SET reader = $3, next_offset = coalesce(nullif(saved.next_offset, -1), $4),
+                    began_at = CASE WHEN saved.next_offset = -1 THEN $4 ELSE saved.began_at END
                  RETURNING 1",
             )
             .bind(reader.stream.0)
@@ -100,13 +120,16 @@ impl Tx<'_> {
         saved: &Saved,
         found: &TopicId,
     ) -> sqlx::Result<()> {
-        let same = saved.continuity(found) == Continuity::Same;
+        let continuity = saved.continuity(found);
+        let same = continuity == Continuity::Same;
         if !same {
             let forget = self.query(
-                "DELETE FROM omnibox.partitions
+                "UPDATE omnibox.partitions
+                 SET reader = NULL, next_offset = NULL, leader_epoch = NULL, began_at = NULL, upgraded_offset = NULL,
+                    replaced_until = unnamed_until, mirrored = $3
                  WHERE stream = (SELECT id FROM omnibox.streams WHERE queue = $1 AND topic = $2)",
             );
-            forget.bind(group.0).bind(name).run().await?;
+            forget.bind(group.0).bind(name).bind(continuity == Continuity::Moved).run().await?;
         }
         if saved.id == *found {
             return Ok(());
@@ -127,22 +150,28 @@ impl Tx<'_> {
         .await
     }
 
-    /// Saves where partitions begin for the group, unless they have a position.
+    /// Saves where partitions go on for the group and where they began, unless they have a position.
     pub(crate) async fn add_partitions(
         &mut self,
         group: QueueId,
         topic: &str,
-        all: &[(i32, Position)],
+        all: &[(i32, Position, i64)],
     ) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.partitions (stream, number, next_offset)
-             SELECT id, number, next FROM {rows number=$3 next=$4}, omnibox.streams
-             WHERE queue = $1 AND topic = $2 ORDER BY number ON CONFLICT DO NOTHING",
+            "INSERT INTO omnibox.partitions AS old (stream, number, next_offset, began_at)
+             SELECT id, number, next, began FROM {rows number=$3 next=$4 began=$5}, omnibox.streams
+             WHERE queue = $1 AND topic = $2
+                AND NOT EXISTS (SELECT 1 FROM omnibox.partitions AS known
+                                WHERE known.stream = id AND known.number = given.number AND next_offset IS NOT NULL)
+             ORDER BY number
+             ON CONFLICT (stream, number) DO UPDATE SET next_offset = excluded.next_offset, began_at = excluded.began_at
+             WHERE old.next_offset IS NULL",
         )
         .bind(group.0)
         .bind(topic)
-        .column(all.iter().map(|(number, _)| *number))
-        .column(all.iter().map(|(_, position)| position.offset))
+        .column(all.iter().map(|(number, ..)| *number))
+        .column(all.iter().map(|(_, position, _)| position.offset))
+        .column(all.iter().map(|(.., began_at)| *began_at))
         .run()
         .await
     }
@@ -151,50 +180,57 @@ impl Tx<'_> {
     pub(crate) async fn saved_positions(&mut self, group: QueueId) -> sqlx::Result<HashMap<String, Saved>> {
         let mut all = HashMap::<String, Saved>::new();
         self.query(
-            "SELECT topic, cluster_id, topic_name, topic_id, number, next_offset, leader_epoch, epoch_offset
+            "SELECT topic, cluster_id, topic_name, topic_id, number, next_offset, leader_epoch, epoch_offset,
+                coalesce(began_at, -1), unnamed_until IS NOT NULL, (SELECT retirement FROM omnibox.queues WHERE id = $1)
              FROM omnibox.streams LEFT JOIN omnibox.partitions ON id = stream WHERE queue = $1",
         )
         .bind(group.0)
         .each(|row| {
             let saved = all.entry(row.get(0)?).or_default();
             saved.id = TopicId { cluster: row.get(1)?, name: row.get(2)?, topic: row.get(3)? };
-            saved.positions.extend(row.get::<Option<i32>>(4)?.zip(read_position(&row, 5)?));
+            saved.retirement = row.get(10)?;
+            if let Some((number, position)) = row.get::<Option<i32>>(4)?.zip(read_position(&row, 5)?) {
+                saved.partitions.insert(number, SavedPartition { position, began_at: row.get(8)?, has_unnamed: row.get(9)? });
+            }
             Ok(true)
         })
         .await?;
         Ok(all)
     }
 
-    /// Saves each reader's position, and whether it has left in good order. Says of each whether it was saved.
+    /// Says of each whether it was saved.
     pub(crate) async fn save_offsets(
         &mut self,
         group: QueueId,
-        all: &[(Reader, Option<Position>, bool)],
+        all: &[Progressed],
     ) -> sqlx::Result<Vec<bool>> {
-        let positions = || all.iter().map(|&(_, position, _)| position);
+        let (readers, positions) =
+            (|| all.iter().map(|each| each.reader), || all.iter().map(|each| each.position));
         self.query(
             "UPDATE omnibox.partitions AS saved
              SET next_offset = coalesce(given.next, next_offset),
                  leader_epoch = CASE WHEN given.next IS NULL THEN leader_epoch ELSE given.epoch END,
                  epoch_offset = coalesce(given.next, epoch_offset),
+                 unnamed_until = CASE WHEN given.unnamed < unnamed_until THEN unnamed_until ELSE coalesce(given.unnamed, unnamed_until) END,
                  reader = CASE WHEN NOT given.gone THEN given.reader END
-             FROM {rows of_stream=$1 of_number=$2 reader=$3 next=$4 epoch=$5 gone=$6}
+             FROM {rows of_stream=$1 of_number=$2 reader=$3 next=$4 epoch=$5 gone=$6 unnamed=$9}
              WHERE (saved.stream, saved.number, saved.reader) = (of_stream, of_number, given.reader)
                 AND {current $7 $8}
              RETURNING stream, number",
         )
-        .column(all.iter().map(|(reader, ..)| reader.stream.0))
-        .column(all.iter().map(|(reader, ..)| reader.partition))
-        .column(all.iter().map(|(reader, ..)| reader.id))
+        .column(readers().map(|reader| reader.stream.0))
+        .column(readers().map(|reader| reader.partition))
+        .column(readers().map(|reader| reader.id))
         .column(positions().map(|position| Some(position?.offset)))
         .column(positions().map(|position| position?.leader_epoch))
-        .column(all.iter().map(|&(.., gone)| gone))
+        .column(all.iter().map(|each| each.leaves))
         .bind(group.0)
         .bind(group.1)
+        .column(all.iter().map(|each| each.unnamed_until))
         .all(|row| Ok((row.get(0)?, row.get(1)?)))
         .await
         .map(|saved| {
-            all.iter().map(|(reader, ..)| saved.contains(&(reader.stream.0, reader.partition))).collect()
+            readers().map(|reader| saved.contains(&(reader.stream.0, reader.partition))).collect()
         })
     }
 

@@ -19,7 +19,7 @@ impl Tx<'_> {
     /// Ends the queue's era, and keeps it from being resumed until [`Self::end_rewind`].
     pub(crate) async fn begin_rewind(&mut self, queue: QueueId, since: i64, quiet: bool) -> sqlx::Result<()> {
         self.query(
-            "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2,
+            "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2, salt = $5,
                 quiet_before = CASE WHEN $3 THEN $4 WHEN quiet_before > $2 THEN $2 ELSE quiet_before END
              WHERE id = $1",
         )
@@ -27,6 +27,7 @@ impl Tx<'_> {
         .bind(since)
         .bind(quiet)
         .bind(i64::MAX)
+        .bind(Uuid::new_v4())
         .run()
         .await?;
         // Those that are left have lapsed, and their messages are not to blame for that.
@@ -39,13 +40,12 @@ impl Tx<'_> {
     /// Marks the messages that are still stored, whose marks may have been swept with the rest.
     pub(crate) async fn end_rewind(&mut self, group: QueueId) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.marks (stream, id, sent_at)
-             SELECT stream.id, mark, coalesce(sent_at, $2) FROM omnibox.messages AS stored
+            "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+             SELECT stream.id, mark, {millis}, coalesce(sent_at, {millis}) FROM omnibox.messages AS stored
              JOIN omnibox.streams AS stream ON stream.queue = $1 AND stream.topic = stored.topic
              WHERE stored.queue = $1 ON CONFLICT DO NOTHING",
         )
         .bind(group.0)
-        .bind(chrono::Utc::now().timestamp_millis())
         .run()
         .await?;
         self.query("UPDATE omnibox.queues SET rewinding_to = NULL WHERE id = $1").bind(group.0).run().await
@@ -58,8 +58,9 @@ impl Tx<'_> {
         offset: i64,
     ) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.partitions (stream, number, next_offset) VALUES ($1, $2, $3)
-             ON CONFLICT (stream, number) DO UPDATE SET next_offset = $3, reader = NULL",
+            "INSERT INTO omnibox.partitions AS saved (stream, number, next_offset) VALUES ($1, $2, $3)
+             ON CONFLICT (stream, number) DO UPDATE
+             SET next_offset = $3, reader = NULL, mirrored = NULL, began_at = CASE WHEN saved.began_at > $3 THEN $3 ELSE saved.began_at END",
         )
         .bind(stream.0)
         .bind(partition)
@@ -162,7 +163,7 @@ impl Tx<'_> {
         let (high, next) = self.marks_from(stream.0, low).await?;
         let these = "FROM omnibox.marks WHERE stream = $1 AND id BETWEEN $2 AND $3 AND sent_at >= $4";
         let keep = format!(
-            "INSERT INTO omnibox.marks (stream, id, sent_at) SELECT -stream, id, sent_at {these} ON CONFLICT DO NOTHING"
+            "INSERT INTO omnibox.marks (stream, id, sent_at, marked_at) SELECT -stream, id, sent_at, marked_at {these} ON CONFLICT DO NOTHING"
         );
         let mut count = 0;
         for statement in really.then_some(keep).into_iter().chain([count_or_delete(these, really)]) {

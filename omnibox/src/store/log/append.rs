@@ -1,6 +1,6 @@
 //! Writing events, in a transaction that is the caller's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use tokio::sync::Notify;
 use uuid::Uuid;
@@ -11,7 +11,7 @@ use crate::{
     store::{
         AnyTransaction, Database, Schema, Tx,
         database::{AnyConnection, Dialect, each_driver},
-        query::Query,
+        query::{Query, Row},
     },
 };
 
@@ -47,31 +47,26 @@ impl Tx<'_> {
 
 /// The rows of [`Writer::take_in`], with their times settled.
 macro_rules! select_given {
-    ($more:literal) => {
-        concat!(
-            "SELECT id, coalesce(occurred_at, {now}) AS occurred_at, topic, event_type, version, key,
-                {json headers} AS headers, {json payload} AS payload,
-                coalesce(deliver_at, {now+ delay}) AS due_at, idempotency_key, $13 AS taken_by",
-            $more,
-            " FROM {rows id=$1 occurred_at=$2 topic=$3 event_type=$4 version=$5 key=$6 headers=$7 payload=$8 \
-                deliver_at=$9 delay=$10 idempotency_key=$11 n=$12}"
-        )
+    () => {
+        "SELECT id, coalesce(occurred_at, {now}) AS occurred_at, topic, event_type, version, key,
+            {json headers} AS headers, {json payload} AS payload,
+            coalesce(deliver_at, {now+ delay}) AS due_at, idempotency_key, tenant, n
+         FROM {rows id=$1 occurred_at=$2 topic=$3 event_type=$4 version=$5 key=$6 headers=$7 payload=$8 \
+            deliver_at=$9 delay=$10 idempotency_key=$11 tenant=$12 n=$13}"
     };
 }
 
 /// Keys are taken in one order, so that two calls that share several cannot deadlock.
 const TAKE_IN_POSTGRES: &str = concat!(
     "WITH events AS (",
-    select_given!(", n"),
-    "), taken AS (
-        INSERT INTO omnibox.idempotency_keys (kept_from, event_id, taken_by, topic, key)
-        SELECT greatest({now}, due_at), id, taken_by, topic, idempotency_key FROM events
-        WHERE idempotency_key IS NOT NULL ORDER BY topic, idempotency_key
-        ON CONFLICT DO NOTHING RETURNING topic, key
+    select_given!(),
+    "), keyed AS (
+        SELECT n, omnibox.take_key(topic, idempotency_key, tenant, id, greatest({now}, due_at)) AS first_id
+        FROM events WHERE idempotency_key IS NOT NULL ORDER BY topic, idempotency_key, n
+     ), repeats AS (
+        SELECT * FROM keyed WHERE first_id IS NOT NULL
      ), fresh AS (
-        SELECT * FROM events WHERE idempotency_key IS NULL
-        UNION ALL
-        SELECT * FROM events WHERE (topic, idempotency_key) IN (SELECT topic, key FROM taken)
+        SELECT * FROM events WHERE n NOT IN (SELECT n FROM repeats)
      ), at_once AS (
         INSERT INTO omnibox.log (event_id, occurred_at, topic, event_type, version, key, headers, payload)
         SELECT id, occurred_at, topic, event_type, version, key, headers, payload FROM fresh
@@ -80,9 +75,16 @@ const TAKE_IN_POSTGRES: &str = concat!(
         INSERT INTO omnibox.delayed (due_at, event_id, occurred_at, topic, event_type, version, key, headers, payload)
         SELECT due_at, id, occurred_at, topic, event_type, version, key, headers, payload FROM fresh
         WHERE due_at IS NOT NULL ORDER BY n
-     ) SELECT 1 FROM taken"
+     ) SELECT n, first_id FROM repeats"
 );
-const TAKE_IN_SQLITE: &str = concat!("INSERT INTO omnibox.intake ", select_given!(""));
+const TAKE_IN_SQLITE: &str = concat!("INSERT INTO omnibox.drafts ", select_given!());
+
+impl AnyTransaction<'_> {
+    /// That of its [`Writer`], also within a savepoint.
+    pub(crate) fn address(&self) -> usize {
+        each_driver!(AnyTransaction, self, |tx| std::ptr::from_ref(&**tx).addr())
+    }
+}
 
 impl<'a> Writer<'a> {
     pub(crate) fn new<DB: Database>(connection: &'a mut DB::Connection, schema: &'a Schema) -> Self {
@@ -91,6 +93,11 @@ impl<'a> Writer<'a> {
 
     pub(crate) fn schema(&self) -> &Schema {
         self.schema
+    }
+
+    /// Tells its connection from any other that is in use.
+    pub(crate) fn address(&self) -> usize {
+        each_driver!(AnyConnection, &self.connection, |inner| std::ptr::from_ref(&**inner).addr())
     }
 
     /// No deadline: the transaction is the caller's, and so is how long it may wait.
@@ -111,7 +118,9 @@ impl<'a> Writer<'a> {
         let per_statement = STATEMENT_BYTES / drafts.iter().map(Draft::size).max().unwrap_or(1);
         for (drafts, published) in drafts.chunks(per_statement).zip(published.chunks_mut(per_statement)) {
             if drafts.iter().any(|draft| draft.idempotency_key.is_some() || draft.is_delayed()) {
-                self.append_with_options(drafts, published).await?;
+                for (index, id) in self.take_in(drafts).await? {
+                    published[index] = Published { id, repeated: true };
+                }
             } else {
                 self.insert(drafts).await?;
             }
@@ -141,80 +150,45 @@ impl<'a> Writer<'a> {
             "INSERT INTO omnibox.log (event_id, occurred_at, topic, event_type, version, key, headers, payload)
              SELECT id, coalesce(occurred_at, {now}), topic, event_type, version, key, {json headers}, {json payload}
              FROM {rows id=$1 occurred_at=$2 topic=$3 event_type=$4 version=$5 key=$6 headers=$7 payload=$8}";
-        self.over(insert, &Vec::from_iter(drafts)).run().await
-    }
-
-    async fn append_with_options(
-        &mut self,
-        drafts: &[Draft],
-        published: &mut [Published],
-    ) -> sqlx::Result<()> {
-        let mut first_with_key = HashMap::new();
-        let mut first_of = |(index, draft): (usize, &Draft)| match draft.idempotency_key {
-            Some(_) => {
-                *first_with_key.entry((&drafts[index].topic, &drafts[index].idempotency_key)).or_insert(index)
-            }
-            None => index,
-        };
-        let firsts: Vec<usize> = drafts.iter().enumerate().map(&mut first_of).collect();
-
-        let call = Uuid::new_v4();
-        let mut open: Vec<usize> = (0..drafts.len()).filter(|&index| firsts[index] == index).collect();
-        // It goes round again only for a key that is pruned between the two statements.
-        while !open.is_empty() {
-            let taken = self.take_in(&Vec::from_iter(open.iter().map(|&index| &drafts[index])), call).await?;
-            open.retain(|&index| drafts[index].idempotency_key.is_some());
-            if taken == open.len() {
-                break;
-            }
-            let owners = self.owners(drafts, &open, call).await?;
-            owners.iter().for_each(|(&index, &owner)| published[index] = owner);
-            open.retain(|index| !owners.contains_key(index));
-        }
-        for (index, first) in firsts.into_iter().enumerate().filter(|(index, first)| index != first) {
-            published[index] = Published { repeated: true, ..published[first] };
-        }
-        Ok(())
+        self.over(insert, drafts).run().await
     }
 
     /// Writes events with their keys in one statement, so that a call that is dropped leaves no key without
-    /// its event. Returns how many keys it is known to have taken; SQLite does not say.
-    async fn take_in(&mut self, drafts: &[&Draft], call: Uuid) -> sqlx::Result<usize> {
-        let template = if self.dialect() == Dialect::Postgres { TAKE_IN_POSTGRES } else { TAKE_IN_SQLITE };
-        self.over(template, drafts)
+    /// its event. Returns the index of each repeat, with the id of its first event.
+    async fn take_in(&mut self, drafts: &[Draft]) -> sqlx::Result<Vec<(usize, Uuid)>> {
+        let is_postgres = self.dialect() == Dialect::Postgres;
+        let keys = || drafts.iter().map(|draft| draft.idempotency_key.as_deref());
+        let (tenants, indexes) = (|| drafts.iter().map(Draft::key_tenant), || 0..drafts.len() as i64);
+        let read = |row: &Row| Ok((row.get::<i64>(0)? as usize, row.get(1)?));
+        let query = self
+            .over(if is_postgres { TAKE_IN_POSTGRES } else { TAKE_IN_SQLITE }, drafts)
             .column(drafts.iter().map(|draft| draft.deliver_at))
             .column(drafts.iter().map(|draft| draft.delay.map(|delay| delay.as_secs_f64())))
-            .column(drafts.iter().map(|draft| draft.idempotency_key.as_deref()))
-            .column(0..drafts.len() as i64)
-            .bind(call)
-            .count()
-            .await
-    }
-
-    /// The events that own these drafts' keys. Only a statement of its own sees a writer that was waited for.
-    async fn owners(
-        &mut self,
-        drafts: &[Draft],
-        indexes: &[usize],
-        call: Uuid,
-    ) -> sqlx::Result<HashMap<usize, Published>> {
-        let owners = self
-            .query(
-                "SELECT n, event_id, taken_by FROM {rows n=$1 topic=$2 key=$3}
-                 JOIN omnibox.idempotency_keys AS taken ON taken.topic = given.topic AND taken.key = given.key",
-            )
-            .column(indexes.iter().map(|&index| index as i64))
-            .column(indexes.iter().map(|&index| &*drafts[index].topic))
-            .column(indexes.iter().map(|&index| drafts[index].idempotency_key.as_deref()))
-            .all(|row| {
-                let repeated = row.get::<Option<Uuid>>(2)? != Some(call);
-                Ok((row.get::<i64>(0)? as usize, Published { id: row.get(1)?, repeated }))
-            });
-        Ok(owners.await?.into_iter().collect())
+            .column(keys())
+            .column(tenants());
+        if is_postgres {
+            return query.column(indexes()).all(read).await;
+        }
+        // A trigger returns nothing, so each draft leaves a number of its own with the key that it takes.
+        let takers = Vec::from_iter(drafts.iter().map(|_| Uuid::new_v4()));
+        query.column(takers.iter().copied()).run().await?;
+        self.query(
+            "SELECT $1, event_id FROM (
+                SELECT event_id, taken_by FROM omnibox.idempotency_keys
+                WHERE topic IN ($2, $2 || ' ' || $4) AND key = $3 AND ($4 IS NULL OR per_tenant IS NOT TRUE) LIMIT 1
+             ) WHERE taken_by IS NOT $5",
+        )
+        .column(indexes())
+        .column(drafts.iter().map(|draft| &*draft.topic))
+        .column(keys())
+        .column(tenants())
+        .column(takers)
+        .all(read)
+        .await
     }
 
     /// A statement whose first eight columns are those of the log.
-    fn over(&mut self, template: &str, drafts: &[&Draft]) -> Query<'_> {
+    fn over(&mut self, template: &str, drafts: &[Draft]) -> Query<'_> {
         self.query(template)
             .column(drafts.iter().map(|draft| draft.id))
             .column(drafts.iter().map(|draft| draft.occurred_at))

@@ -10,7 +10,7 @@ pub enum Operation {
     Insert,
     /// Publishes `….updated`, with the new row, if a chosen column or the key has changed.
     Update,
-    /// Publishes `….deleted`, with the old row.
+    /// Publishes `….deleted`, with the old row. That covers rows that are truncated or replaced.
     Delete,
 }
 

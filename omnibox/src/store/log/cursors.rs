@@ -63,9 +63,8 @@ impl Tx<'_> {
             .await?;
         let Some(passed) = passed else { return Ok(None) };
         lease.saved = passed.map_or(0, |(position, _)| position);
-        let gaps = self.query("SELECT low, high FROM omnibox.gaps WHERE queue = $1").bind(lease.queue.0);
-        let gaps = gaps.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
-        Ok(Some(Progress { passed, gaps: gaps.into_iter().collect() }))
+        let gaps = self.gaps(lease.queue).await?.into_iter().map(|(low, high)| (low, Some(high)));
+        Ok(Some(Progress { passed, gaps: gaps.collect() }))
     }
 
     /// Saves progress and renews the lease. `false` if the lease, the last save or the passed event is gone.
@@ -118,6 +117,55 @@ impl Tx<'_> {
         .column(open().map(|(_, high)| high))
         .run()
         .await
+    }
+
+    /// The position that a relay has saved, and the gaps below it.
+    pub(crate) async fn saved_cursor(&mut self, relay: QueueId) -> sqlx::Result<(i64, Vec<(i64, i64)>)> {
+        let position = self.query("SELECT position FROM omnibox.relays WHERE queue = $1").bind(relay.0);
+        Ok((position.optional(|row| row.get(0)).await?.unwrap_or(0), self.gaps(relay).await?))
+    }
+
+    async fn gaps(&mut self, relay: QueueId) -> sqlx::Result<Vec<(i64, i64)>> {
+        let gaps =
+            self.query("SELECT low, high FROM omnibox.gaps WHERE queue = $1 ORDER BY low").bind(relay.0);
+        gaps.all(|row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+
+    /// Whether no other has taken the lease since its holder did.
+    pub(crate) async fn was_last_holder(&mut self, lease: &Lease) -> sqlx::Result<bool> {
+        let query = self.query("SELECT 1 FROM omnibox.relays WHERE queue = $1 AND holder = $2");
+        Ok(query.bind(lease.queue.0).bind(lease.holder).count().await? > 0)
+    }
+
+    /// Has the relay's leader start over from what is saved, which stays as it is during this transaction.
+    pub(crate) async fn end_term(&mut self, relay: QueueId) -> sqlx::Result<()> {
+        self.query("UPDATE omnibox.relays SET epoch = NULL WHERE queue = $1").bind(relay.0).run().await
+    }
+
+    /// Makes gaps of these ranges, after [`Self::end_term`].
+    pub(crate) async fn reopen(&mut self, relay: QueueId, ranges: &[(i64, i64)]) -> sqlx::Result<()> {
+        let (low, high) =
+            (ranges.iter().map(|range| range.0).min(), ranges.iter().map(|range| range.1).max());
+        let Some((low, high)) = low.zip(high) else { return Ok(()) };
+        let near = self.query(
+            "SELECT low, high FROM omnibox.gaps WHERE queue = $1 AND low <= $3 AND high >= $2
+             AND low >= coalesce((SELECT max(low) FROM omnibox.gaps WHERE queue = $1 AND low <= $2), $2)",
+        );
+        let mut all: Vec<(i64, i64)> =
+            near.bind(relay.0).bind(low).bind(high).all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let mut gaps: BTreeMap<_, _> = all.iter().map(|&(low, _)| (low, None)).collect();
+        all.extend(ranges);
+        all.sort_unstable();
+        // Gaps must not overlap.
+        all.dedup_by(|next, kept| {
+            let overlaps = next.0 <= kept.1;
+            if overlaps {
+                kept.1 = kept.1.max(next.1);
+            }
+            overlaps
+        });
+        gaps.extend(all.into_iter().map(|(low, high)| (low, Some(high))));
+        self.save_gaps(relay, &gaps, i64::MAX).await
     }
 
     /// Lets a standby take over at once.

@@ -43,6 +43,7 @@ impl Tx<'_> {
     async fn promote(&mut self) -> sqlx::Result<usize> {
         // Replicas take turns, or a later step could reach the log before an earlier one.
         self.lock_schema().await?;
+        self.ensure_whole(false).await?;
         // The row lock decides between this and a cancel. A cancel's transaction may stay open for long.
         let ids: Vec<i64> = self
             .query(

@@ -1,6 +1,6 @@
 //! Finding events in the log, which has no index but their position.
 
-use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
+use std::{fmt, ops::RangeInclusive};
 
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
@@ -91,6 +91,14 @@ impl Events {
             && self.until.is_none_or(|until| event.published_at < until)
     }
 
+    /// Whether each later event of a key is among them, once one is.
+    pub(crate) fn is_open_ended(&self) -> bool {
+        self.event_type.is_none()
+            && self.id.is_none()
+            && self.until.is_none()
+            && *self.positions.end() == i64::MAX
+    }
+
     /// Binds what [`wanted!`] names.
     fn bind<'c>(&self, query: Query<'c>, range: &RangeInclusive<i64>) -> Query<'c> {
         let query = query
@@ -154,17 +162,34 @@ macro_rules! wanted {
     };
 }
 
-/// Positions that a relay is to read again, and the events among them.
-#[derive(Default)]
-pub(crate) struct Replayed {
-    pub ranges: Vec<(i64, i64)>,
-    /// The last range goes on unless an event that is not wanted comes next.
-    open: bool,
-    pub events: usize,
-    pub oldest: Option<DateTime<Utc>>,
+/// Positions searched in one transaction.
+const STEP: i64 = 50_000;
+
+/// An event in the log, without its contents.
+pub(crate) struct Outline<'a> {
+    pub position: i64,
+    pub published_at: DateTime<Utc>,
+    pub topic: &'a str,
+    pub key: Option<&'a str>,
+    pub is_wanted: bool,
 }
 
 impl Tx<'_> {
+    /// Ranges that cover the events among these positions, lowest first.
+    pub(crate) async fn log_steps(
+        &mut self,
+        mut rest: RangeInclusive<i64>,
+    ) -> sqlx::Result<Vec<RangeInclusive<i64>>> {
+        let (mut steps, top) = (Vec::new(), self.log_extent(&rest).await?.map_or(0, |(_, top)| top));
+        // A sequence may have jumped, so each step begins at an event.
+        while let Some((low, _)) = self.log_extent(&rest).await? {
+            let high = top.min(low.saturating_add(STEP - 1));
+            steps.push(low..=high);
+            rest = high + 1..=top;
+        }
+        Ok(steps)
+    }
+
     /// The lowest and highest position that are in the log and in this range.
     pub(crate) async fn log_extent(
         &mut self,
@@ -202,56 +227,31 @@ impl Tx<'_> {
         Ok(found)
     }
 
-    /// Adds those in this range that the relay has passed, as runs that hold no other event.
-    pub(crate) async fn passed_runs(
+    /// Hands over every event in this range, in order.
+    pub(crate) async fn outline(
         &mut self,
-        relay: QueueId,
         wanted: &Events,
         range: &RangeInclusive<i64>,
-        runs: &mut Replayed,
+        mut take: impl FnMut(Outline<'_>),
     ) -> sqlx::Result<()> {
         let sql = concat!(
-            "SELECT position, created_at, ", wanted!(), " FROM omnibox.log
-             WHERE position BETWEEN $1 AND $2 AND position <= (SELECT position FROM omnibox.relays WHERE queue = $9)
-             ORDER BY position"
+            "SELECT position, created_at, topic, key, ",
+            wanted!(),
+            " FROM omnibox.log WHERE position BETWEEN $1 AND $2 ORDER BY position"
         );
         let each = |row: crate::store::query::Row| {
-            let (position, is_wanted) = (row.get(0)?, row.get::<Option<bool>>(2)? == Some(true));
-            if is_wanted {
-                let first = runs.ranges.pop_if(|_| runs.open).map_or(position, |(first, _)| first);
-                runs.ranges.push((first, position));
-                runs.events += 1;
-                runs.oldest = runs.oldest.or(Some(row.get(1)?));
-            }
-            runs.open = is_wanted;
+            let position = row.get(0)?;
+            let is_wanted = row.get::<Option<bool>>(4)? == Some(true) && wanted.positions.contains(&position);
+            take(Outline {
+                position,
+                published_at: row.get(1)?,
+                topic: row.get(2)?,
+                key: row.get(3)?,
+                is_wanted,
+            });
             Ok(true)
         };
-        wanted.bind(self.query(sql), range).bind(relay.0).each(each).await
-    }
-
-    /// Makes gaps of them, and has the relay's leader start over from what is saved.
-    pub(crate) async fn reopen(&mut self, relay: QueueId, runs: &Replayed) -> sqlx::Result<()> {
-        let Some(((low, _), (_, high))) = runs.ranges.first().zip(runs.ranges.last()) else { return Ok(()) };
-        self.query("UPDATE omnibox.relays SET epoch = NULL WHERE queue = $1").bind(relay.0).run().await?;
-        let near = self.query(
-            "SELECT low, high FROM omnibox.gaps WHERE queue = $1 AND low <= $3 AND high >= $2
-             AND low >= coalesce((SELECT max(low) FROM omnibox.gaps WHERE queue = $1 AND low <= $2), $2)",
-        );
-        let mut all: Vec<(i64, i64)> =
-            near.bind(relay.0).bind(*low).bind(*high).all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
-        let mut gaps: BTreeMap<_, _> = all.iter().map(|&(low, _)| (low, None)).collect();
-        all.extend(&runs.ranges);
-        all.sort_unstable();
-        // Gaps must not overlap.
-        all.dedup_by(|next, kept| {
-            let overlaps = next.0 <= kept.1;
-            if overlaps {
-                kept.1 = kept.1.max(next.1);
-            }
-            overlaps
-        });
-        gaps.extend(all.into_iter().map(|(low, high)| (low, Some(high))));
-        self.save_gaps(relay, &gaps, i64::MAX).await
+        wanted.bind(self.query(sql), range).each(each).await
     }
 
     /// Whether the relay has sent, stored or filtered out the event at this position.
@@ -263,18 +263,43 @@ impl Tx<'_> {
         Ok(query.bind(relay.0).bind(position).count().await? > 0)
     }
 
-    /// Counts those in this range that have a payload, and deletes them if `really`.
+    /// The tenants of those in this range that have a payload.
+    pub(crate) async fn tenants_of(
+        &mut self,
+        wanted: &Events,
+        range: &RangeInclusive<i64>,
+    ) -> sqlx::Result<Vec<String>> {
+        let sql = concat!(
+            "SELECT DISTINCT headers ->> 'tenant_id' FROM omnibox.log WHERE position BETWEEN $1 AND $2
+             AND payload IS NOT NULL AND headers ->> 'tenant_id' IS NOT NULL AND ",
+            wanted!()
+        );
+        wanted.bind(self.query(sql), range).all(|row| row.get(0)).await
+    }
+
+    /// Likewise for a key's delayed events.
+    pub(crate) async fn delayed_tenants(&mut self, topic: &str, key: &str) -> sqlx::Result<Vec<String>> {
+        let query = self.query(
+            "SELECT DISTINCT headers ->> 'tenant_id' FROM omnibox.delayed WHERE topic = $1 AND key = $2
+             AND payload IS NOT NULL AND headers ->> 'tenant_id' IS NOT NULL",
+        );
+        query.bind(topic).bind(key).all(|row| row.get(0)).await
+    }
+
+    /// Counts those in this range that have a payload, of one tenant or of all, and deletes them if `really`.
     pub(crate) async fn erase_events(
         &mut self,
         wanted: &Events,
         range: &RangeInclusive<i64>,
+        tenant: Option<&str>,
         really: bool,
     ) -> sqlx::Result<usize> {
         let these = concat!(
             "FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND payload IS NOT NULL AND ",
-            wanted!()
+            wanted!(),
+            " AND ($9 IS NULL OR headers ->> 'tenant_id' = $9)"
         );
-        wanted.bind(self.query(&count_or_delete(these, really)), range).count().await
+        wanted.bind(self.query(&count_or_delete(these, really)), range).bind(tenant).count().await
     }
 
     /// Likewise for a key's delayed events.
@@ -282,10 +307,12 @@ impl Tx<'_> {
         &mut self,
         topic: &str,
         key: &str,
+        tenant: Option<&str>,
         really: bool,
     ) -> sqlx::Result<usize> {
-        let these = "FROM omnibox.delayed WHERE topic = $1 AND key = $2 AND payload IS NOT NULL";
-        self.query(&count_or_delete(these, really)).bind(topic).bind(key).count().await
+        let these = "FROM omnibox.delayed WHERE topic = $1 AND key = $2 AND payload IS NOT NULL
+                     AND ($3 IS NULL OR headers ->> 'tenant_id' = $3)";
+        self.query(&count_or_delete(these, really)).bind(topic).bind(key).bind(tenant).count().await
     }
 
     /// How many of a key's events are delayed, and when the first is due.

@@ -6,6 +6,7 @@ mod capture;
 mod cursors;
 mod delayed;
 mod events;
+mod layouts;
 mod read;
 mod triggers;
 
@@ -13,6 +14,6 @@ pub use append::Published;
 pub(crate) use append::{PUBLISHED, Writer};
 pub use capture::{Capture, Operation};
 pub(crate) use cursors::{Lease, Progress};
-pub(crate) use events::Replayed;
+pub(crate) use events::Outline;
 pub use events::{Events, LoggedEvent};
 pub(crate) use read::Snapshot;

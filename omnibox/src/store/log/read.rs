@@ -129,7 +129,8 @@ impl Store {
         const POSTGRES: &str = ", {started}, pg_current_snapshot()::text,
             (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
             (SELECT coalesce(max(position), 0) FROM omnibox.relays),
-            EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)";
+            EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)
+                OR (SELECT seqcache <> 1 FROM pg_sequence WHERE seqrelid = 'omnibox.log_position'::regclass)";
         format!(
             "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
                 (SELECT event_id FROM omnibox.log WHERE position = {anchor}){}",
@@ -156,14 +157,18 @@ impl Store {
         if let Err(Error::SequenceBehind { .. }) = result {
             let stop = "UPDATE omnibox.relays SET stopped_at = greatest(position, (SELECT max(position) FROM omnibox.log))
                         WHERE stopped_at IS NULL";
-            transact!(self, Write, |tx| tx.query(stop).run().await?)?;
+            transact!(self, Write, |tx| {
+                tx.ensure_whole(true).await?;
+                tx.query(stop).run().await?
+            })?;
         }
         result
     }
 
-    /// Fails if the sequence is behind.
-    pub(crate) async fn check_sequence(&self) -> Result<()> {
-        self.latch(transact!(self, Read, |tx| drop(tx.log_head(0).await?))).await
+    /// Fails if a sequence is behind.
+    pub(crate) async fn check_sequences(&self) -> Result<()> {
+        self.latch(transact!(self, Read, |tx| drop(tx.log_head(0).await?))).await?;
+        transact!(self, Read, |tx| tx.check_sequences().await?)
     }
 
     /// A transaction id above that of every writer that has drawn a position so far.

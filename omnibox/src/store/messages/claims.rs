@@ -109,6 +109,7 @@ impl Tx<'_> {
 
     /// Gives a claim up, leaving its lane to this fate.
     pub(crate) async fn release(&mut self, queue: QueueId, claim: Claim, fate: &Fate) -> sqlx::Result<()> {
+        let fate = self.store.spell_fate(fate);
         self.query(
             "UPDATE omnibox.holds SET claim = NULL, needs = $4, due_at = {now+ $5}
              WHERE queue = $1 AND lane = $2 AND claim = $3",

@@ -37,7 +37,8 @@ impl Tx<'_> {
     pub(crate) async fn retry(&mut self, queue: QueueId, ids: &[i64]) -> sqlx::Result<usize> {
         let locked = self.lock_messages(ids).await?;
         self.query(
-            "UPDATE omnibox.messages SET state = 'waiting', attempts = 0, failures = 0, solo_runs = 0, history = errors
+            "UPDATE omnibox.messages SET state = 'waiting', attempts = 0, failures = 0, solo_runs = 0,
+                retries = retries + 1, history = errors
              FROM {rows wanted=$1 errors=$2} WHERE id = wanted",
         )
         .column(locked.iter().map(|each| each.id))
@@ -57,9 +58,9 @@ impl Tx<'_> {
         let aside = || locked.iter().filter(|each| each.aside);
         self.query(
             "INSERT INTO omnibox.messages (queue, lane, mark, state, attempts, failures, history, quiet, stored_at,
-                topic, event_type, key, value, headers, source_partition, source_offset, sent_at)
+                topic, event_type, key, value, headers, source_partition, source_offset, sent_at, event_id)
              SELECT queue, tail, mark, state, 0, 0, history, quiet, stored_at,
-                topic, event_type, key, value, headers, source_partition, source_offset, sent_at
+                topic, event_type, key, value, headers, source_partition, source_offset, sent_at, event_id
              FROM {rows wanted=$1 tail=$2} JOIN omnibox.messages ON id = wanted ORDER BY id",
         )
         .column(aside().map(|each| each.id))
@@ -120,16 +121,12 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Clears the errors of what is left of a key, which are tombstones.
-    pub(crate) async fn erase_errors(&mut self, queue: QueueId, lane: Lane) -> sqlx::Result<()> {
-        self.query(
+    /// Clears the errors of these messages.
+    pub(crate) async fn erase_errors(&mut self, ids: impl Iterator<Item = i64>) -> sqlx::Result<()> {
+        let query = self.query(
             "UPDATE omnibox.messages SET error = 'erased', history = NULL
-             WHERE queue = $1 AND lane IN ($2, $3) AND (error IS NOT NULL OR history IS NOT NULL)",
-        )
-        .bind(queue.0)
-        .bind(lane.0)
-        .bind(lane.aside().0)
-        .run()
-        .await
+             WHERE id {among $1} AND (error IS NOT NULL OR history IS NOT NULL)",
+        );
+        query.column(ids).run().await
     }
 }

@@ -12,7 +12,7 @@ use super::{
     waiting::{read_message, select_message},
 };
 use crate::{
-    message::{Lane, Message},
+    message::{HOOK_FAULT, Lane, Message},
     store::{Claim, QueueId, Tx, query::Row},
 };
 
@@ -22,6 +22,8 @@ pub(crate) const RUN_BYTES: usize = 64 << 10;
 /// A message that is first in its lane, or will be once those read with it have left.
 pub(crate) struct Head {
     pub id: i64,
+    /// As it was stored, however the message is read now.
+    pub mark: Uuid,
     pub message: Arc<Message>,
     pub attempts: i32,
     pub failures: i32,
@@ -29,12 +31,35 @@ pub(crate) struct Head {
     /// Why it is dying, if it is.
     pub dying_of: Option<String>,
     pub(super) history: History,
+    pub(super) retries: i32,
+    /// The message that must have left the lane before this one runs.
+    pub(super) follows: Option<i64>,
 }
 
+/// A stored message's number and mark. After a restore, the number alone may be another's.
+pub(crate) type HeadName = (i64, Uuid);
+
 impl Head {
-    fn read(row: &Row) -> sqlx::Result<Self> {
+    pub(crate) fn name(&self) -> HeadName {
+        (self.id, self.mark)
+    }
+
+    /// Whether a hook failed on it when it came, so that it may have been marked without its id.
+    pub(crate) fn was_unread(&self) -> bool {
+        self.history.0.first().is_some_and(|first| first.error.starts_with(HOOK_FAULT))
+    }
+
+    fn read(row: &Row, follows: Option<i64>) -> sqlx::Result<Self> {
+        let mut message = read_message(row)?;
+        if row.get::<Option<&str>>(20)?.is_some() {
+            Arc::make_mut(&mut message).record.layout = Some(Arc::new(row.json(20)?));
+        }
         Ok(Self {
-            message: read_message(row)?,
+            message,
+            mark: row.get(18)?,
+            retries: row.get(19)?,
+            // A relay deletes what it has sent only at the end of a run.
+            follows: follows.filter(|_| !row.get(21).unwrap_or(true)),
             id: row.get(8)?,
             attempts: row.get(9)?,
             failures: row.get(10)?,
@@ -59,12 +84,14 @@ impl Tx<'_> {
     ) -> sqlx::Result<HashMap<Lane, Heads>> {
         const COLUMNS: &str = select_message!(
             "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
-             history, error, stored_at, state = 'dead', lane"
+             history, error, stored_at, state = 'dead', lane, mark, retries,
+             (SELECT layout FROM omnibox.layouts AS own WHERE own.queue = $1 AND own.topic = stored.topic),
+             EXISTS (SELECT 1 FROM omnibox.relays WHERE queue = $1)"
         );
         // With `lane =` the planner may walk the primary key instead, through every other lane.
         let of = |lane, more| {
             format!(
-                "{COLUMNS}{more} FROM omnibox.messages WHERE queue = $1 AND lane BETWEEN {lane} AND {lane} ORDER BY lane, id LIMIT $3"
+                "{COLUMNS}{more} FROM omnibox.messages AS stored WHERE queue = $1 AND lane BETWEEN {lane} AND {lane} ORDER BY lane, id LIMIT $3"
             )
         };
         let sql = if self.store.is_postgres() {
@@ -87,7 +114,7 @@ impl Tx<'_> {
                 if row.get(16)? {
                     *bytes = RUN_BYTES;
                 } else if *bytes < RUN_BYTES {
-                    let head = Head::read(&row)?;
+                    let head = Head::read(&row, run.back().map(|last| last.id))?;
                     *bytes += head.message.record.size();
                     run.push_back(head);
                 }
@@ -142,11 +169,15 @@ impl Tx<'_> {
     }
 
     /// Deletes messages that have run to their end outside a transaction.
-    pub(crate) async fn remove(&mut self, queue: QueueId, ids: &[i64]) -> sqlx::Result<()> {
-        if ids.is_empty() {
+    pub(crate) async fn remove(&mut self, queue: QueueId, names: &[HeadName]) -> sqlx::Result<()> {
+        if names.is_empty() {
             return Ok(());
         }
-        let delete = self.query("DELETE FROM omnibox.messages WHERE id {among $1} AND {current $2 $3}");
-        delete.column(ids.iter().copied()).bind(queue.0).bind(queue.1).run().await
+        let delete = self.query(
+            "DELETE FROM omnibox.messages WHERE id {among $1} AND (id, mark) IN (SELECT * FROM {rows id=$1 mark=$2})
+             AND {current $3 $4}",
+        );
+        let delete = delete.column(names.iter().map(|name| name.0)).column(names.iter().map(|name| name.1));
+        delete.bind(queue.0).bind(queue.1).run().await
     }
 }

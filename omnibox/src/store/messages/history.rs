@@ -37,8 +37,8 @@ pub(super) struct History(pub Vec<Setback>);
 impl History {
     /// From the columns `history`, `error` and `stored_at`, which begin at `first`.
     pub(super) fn read(row: &Row, first: usize, attempts: i32) -> sqlx::Result<Self> {
-        if let Some(json) = row.get::<Option<&str>>(first)? {
-            return serde_json::from_str(json).map(Self).map_err(|error| sqlx::Error::Decode(error.into()));
+        if row.get::<Option<&str>>(first)?.is_some() {
+            return row.json(first).map(Self);
         }
         let Some(error) = row.get(first + 1)? else { return Ok(Self(Vec::new())) };
         Ok(Self(vec![Setback {

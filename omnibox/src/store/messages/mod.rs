@@ -13,7 +13,7 @@ mod waiting;
 pub use census::Count;
 pub(crate) use claims::Claim;
 pub(crate) use fate::{Fate, Standing};
-pub(crate) use heads::{Head, Heads, RUN_BYTES};
+pub(crate) use heads::{Head, HeadName, Heads, RUN_BYTES};
 pub use history::Setback;
 pub use selection::Messages;
 pub(crate) use selection::Way;

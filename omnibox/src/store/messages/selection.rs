@@ -107,6 +107,11 @@ impl Messages {
         Self { up_to: Some(number), ..self }
     }
 
+    /// Only the dead ones, unless it says otherwise or names each.
+    pub(crate) fn or_dead(self) -> Self {
+        if self.has_ids() || !self.states.is_empty() { self } else { self.state(MessageState::Dead) }
+    }
+
     pub(crate) fn has_ids(&self) -> bool {
         self.ids.is_some()
     }
@@ -193,7 +198,7 @@ pub(crate) enum Way {
 
 const CONDITIONS: &str = "{contains $6 state}
     AND ($7 IS NULL OR topic = $7) AND ($8 IS NULL OR key = $8) AND ($9 IS NULL OR event_type = $9)
-    AND ($10 IS NULL OR mark = $10) AND ($11 IS NULL OR {contains error $11})
+    AND ($10 IS NULL OR mark = $10 OR event_id = $16) AND ($11 IS NULL OR {contains error $11})
     AND ($12 IS NULL OR stored_at >= $12) AND ($13 IS NULL OR stored_at < $13)
     AND NOT ($14 AND state = 'waiting' AND error IS NULL) AND NOT ($15 AND value IS NULL)";
 
@@ -220,6 +225,8 @@ impl Tx<'_> {
                 "({column}, id) <= ($2, $4) AND {column} >= $2 AND id + 0 > $3 ORDER BY {column} DESC, id DESC"
             )),
         };
+        let [event_type, error, event_id] = [&wanted.event_type, &wanted.error, &wanted.event_id]
+            .map(|text| text.as_deref().map(|text| self.store.storable(text)));
         let query = match strand.by {
             By::Id => self
                 .query(&sql("id IN (SELECT wanted FROM {rows wanted=$2}) AND id + 0 > $3 AND id + 0 <= $4"))
@@ -235,13 +242,14 @@ impl Tx<'_> {
             .bind(wanted.admitted().collect::<Vec<_>>().join(" "))
             .bind(wanted.topic.as_deref())
             .bind(wanted.key.as_deref())
-            .bind(wanted.event_type.as_deref())
+            .bind(event_type)
             .bind(wanted.event_id.as_ref().map(|id| mark_of(id.as_bytes())))
-            .bind(wanted.error.as_deref())
+            .bind(error)
             .bind(wanted.since)
             .bind(wanted.until)
             .bind(wanted.only_tried)
             .bind(wanted.only_with_payload)
+            .bind(event_id)
             .all(|row| row.get(0))
             .await?;
         found.sort_unstable_by_key(|id| if way == Way::Up { *id } else { -id });

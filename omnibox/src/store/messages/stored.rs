@@ -118,15 +118,19 @@ impl Tx<'_> {
     pub(crate) async fn load(&mut self, ids: &[i64]) -> sqlx::Result<Vec<StoredMessage>> {
         let mut all = self
             .query(select_message!(
-                "stored.id, role, name, state, attempts, event_type, history, error, stored_at
+                "stored.id, role, name, state, attempts, event_type, history, error, stored_at, event_id
                  FROM omnibox.messages AS stored JOIN omnibox.queues AS queues ON queues.id = stored.queue
                  WHERE stored.id IN (SELECT wanted FROM {rows wanted=$1})"
             ))
             .column(ids.iter().copied())
             .all(|row| {
                 let (state, attempts): (&str, i32) = (row.get(11)?, row.get(12)?);
+                let mut message = read_message(row)?;
+                if let Some(id) = row.get(17)? {
+                    Arc::make_mut(&mut message).id = id;
+                }
                 Ok(StoredMessage {
-                    message: read_message(row)?,
+                    message,
                     number: row.get(8)?,
                     queue: Queue::of(row.get(9)?, row.get(10)?),
                     state: MessageState::ALL

@@ -11,8 +11,7 @@ use std::{
 use uuid::Uuid;
 
 use crate::{
-    message::{Headers, Lane, Message, Origin, Record},
-    outcome::storable,
+    message::{Headers, Lane, Message, Origin, Record, mark_of},
     store::{
         Claim, Fate, Head, QueueId, Standing, Tx,
         query::{Query, Row},
@@ -27,11 +26,12 @@ macro_rules! select_message {
 }
 pub(super) use select_message;
 
+/// A restore can bring back the message that ran before it, and the claim too.
 macro_rules! own_head {
     () => {
         " FROM omnibox.messages WHERE id = $1
           AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
-          AND {current $2 $5}"
+          AND {current $2 $5} AND NOT EXISTS (SELECT 1 FROM omnibox.messages AS earlier WHERE earlier.id = $6 AND earlier.lane = $3)"
     };
 }
 
@@ -41,6 +41,7 @@ pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
         key: row.get(1)?,
         value: row.get(2)?,
         headers: Headers::from_packed(row.get(3)?),
+        layout: None,
     };
     let origin = Origin { partition: row.get(4)?, offset: row.get(5)?, timestamp: row.get(6)? };
     let mut message = Message::read(record, origin);
@@ -58,6 +59,9 @@ impl Tx<'_> {
         if all.is_empty() {
             return Ok(());
         }
+        let store = self.store;
+        let all =
+            Vec::from_iter(all.iter().map(|(message, standing)| (*message, store.spell_standing(standing))));
         let heads: BTreeMap<Uuid, &Fate> = all
             .iter()
             .rev()
@@ -77,12 +81,15 @@ impl Tx<'_> {
         .run()
         .await?;
 
-        let (messages, standings) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| each.1));
+        let (messages, standings) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| &each.1));
+        let unmarked_id = |message: &Message| {
+            (mark_of(message.id.as_bytes()) != message.mark).then(|| store.storable(&message.id))
+        };
         self.query(
             "INSERT INTO omnibox.messages (queue, stored_at, lane, state, attempts, failures, error,
-                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet)
+                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet, event_id)
              SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13 \
-                m=$14 n=$15 o=$16}",
+                m=$14 n=$15 o=$16 p=$17}",
         )
         .bind(queue.0)
         .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
@@ -98,8 +105,9 @@ impl Tx<'_> {
         .column(messages().map(|message| message.origin.offset))
         .column(messages().map(|message| message.origin.timestamp))
         .column(messages().map(|message| message.mark))
-        .column(messages().map(|message| storable(&message.event_type)))
+        .column(messages().map(|message| store.storable(&message.event_type)))
         .column(messages().map(|message| message.quiet))
+        .column(messages().map(unmarked_id))
         .run()
         .await
     }
@@ -131,13 +139,60 @@ impl Tx<'_> {
     }
 
     fn on_own_head(&mut self, sql: &str, queue: QueueId, claim: Claim, head: &Head) -> Query<'_> {
-        self.query(sql).bind(head.id).bind(queue.0).bind(claim.lane.0).bind(claim.token).bind(queue.1)
+        self.query(sql)
+            .bind(head.id)
+            .bind(queue.0)
+            .bind(claim.lane.0)
+            .bind(claim.token)
+            .bind(queue.1)
+            .bind(head.follows)
     }
 
-    /// Deletes the head, which locks it for as long as its handler runs. Returns whether it is ours to run.
-    pub(crate) async fn take(&mut self, queue: QueueId, claim: Claim, head: &Head) -> sqlx::Result<bool> {
-        let query = self.on_own_head(concat!("DELETE", own_head!(), " RETURNING 1"), queue, claim, head);
-        Ok(query.count().await? > 0)
+    /// Deletes the head, which locks it for as long as its handler runs. Returns whether it is ours to run. The handler's
+    /// SQL makes the ids of events from `seed`.
+    pub(crate) async fn take(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+        seed: Uuid,
+    ) -> sqlx::Result<bool> {
+        let query =
+            self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {cause $7}"), queue, claim, head);
+        Ok(query.bind(seed).count().await? > 0)
+    }
+
+    /// Gives the head another mark. If that is taken, by a copy, the later of the two goes.
+    pub(crate) async fn mark_anew(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        head: &Head,
+        mark: Uuid,
+    ) -> sqlx::Result<()> {
+        let change = concat!(
+            "UPDATE omnibox.messages SET mark = $7, event_id = NULL WHERE mark <> $7 AND id IN (SELECT id",
+            own_head!(),
+            ") RETURNING 1"
+        );
+        if self.on_own_head(change, queue, claim, head).bind(mark).count().await? == 0 {
+            return Ok(());
+        }
+        for statement in [
+            "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+             SELECT stream.id, $3, {millis}, coalesce(sent_at, {millis}) FROM omnibox.messages AS stored
+             JOIN omnibox.streams AS stream ON stream.queue = $1 AND stream.topic = stored.topic
+             WHERE stored.id = $2 ON CONFLICT (stream, id) DO NOTHING RETURNING 1",
+            "DELETE FROM omnibox.messages WHERE queue = $1 AND lane BETWEEN $4 AND $4 AND id + 0 > $2 AND mark = $3 RETURNING 1",
+            "DELETE FROM omnibox.messages WHERE id = $2",
+        ] {
+            if self.query(statement).bind(queue.0).bind(head.id).bind(mark).bind(claim.lane.0).count().await?
+                > 0
+            {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Records why the head did not run to its end. Returns whether it still holds its lane, whose claim is
@@ -152,12 +207,13 @@ impl Tx<'_> {
         // Only under our claim: a worker that has lost it must not overwrite what its successor found. Nor the new
         // budget that an operator has given it meanwhile.
         let keep = concat!(
-            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, failures = $9, error = $10,
-                history = coalesce($11, history), solo_runs = 0
-             WHERE failures = $12 AND id IN (SELECT id",
+            "UPDATE omnibox.messages SET lane = $7, state = $8, attempts = $9, failures = $10, error = $11,
+                history = coalesce($12, history), solo_runs = 0
+             WHERE failures = $13 AND retries = $14 AND id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
         );
+        let standing = &self.store.spell_standing(standing);
         let kept = self
             .on_own_head(keep, queue, claim, head)
             .bind(standing.fate.lane(claim.lane))
@@ -167,6 +223,7 @@ impl Tx<'_> {
             .bind(standing.error.as_deref())
             .bind(head.history.after(head.failures, standing))
             .bind(head.failures)
+            .bind(head.retries)
             .count()
             .await?;
         if kept == 0 || !standing.fate.holds_key() {
@@ -185,14 +242,14 @@ impl Tx<'_> {
         standing: &Standing,
     ) -> sqlx::Result<bool> {
         let spend = concat!(
-            "UPDATE omnibox.messages SET lane = $6, state = $7, attempts = $8, error = $9
-             WHERE state = 'waiting' AND id IN (SELECT id",
+            "UPDATE omnibox.messages SET lane = $7, state = $8, attempts = $9, error = $10
+             WHERE state = 'waiting' AND retries = $11 AND id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
         );
         let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(claim.lane));
         let query = query.bind(standing.fate.state()).bind(standing.attempts).bind(standing.error.as_deref());
-        Ok(query.count().await? > 0)
+        Ok(query.bind(head.retries).count().await? > 0)
     }
 
     pub(crate) async fn set_solo_runs(&mut self, head: &Head, runs: i32) -> sqlx::Result<()> {

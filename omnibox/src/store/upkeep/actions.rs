@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::{outcome::storable, store::Tx};
+use crate::store::Tx;
 
 /// Something that was done through [`Admin`](crate::Admin) or the command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -36,11 +36,12 @@ impl Tx<'_> {
             let query = self.query("UPDATE omnibox.actions SET affected = affected + $2 WHERE id = $1");
             return query.bind(id).bind(affected as i64).run().await;
         }
+        let [actor, subject] = [&deed.actor, &deed.subject].map(|text| self.store.storable(text));
         deed.id = self
             .query("INSERT INTO omnibox.actions (at, actor, action, subject, affected) VALUES ({now}, $1, $2, $3, $4) RETURNING id")
-            .bind(storable(&deed.actor))
+            .bind(actor)
             .bind(deed.action)
-            .bind(storable(&deed.subject))
+            .bind(subject)
             .bind(affected as i64)
             .optional(|row| row.get(0))
             .await?;

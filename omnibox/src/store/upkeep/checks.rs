@@ -92,7 +92,28 @@ impl Tx<'_> {
                 flaws.push(Flaw { grave, problem: problem.into(), cure: cure.into() });
             }
         }
+        flaws.extend(self.prepared_transactions().await?);
         Ok(flaws)
+    }
+
+    /// One of any database keeps every later gap open. Those of a working coordinator last for milliseconds.
+    async fn prepared_transactions(&mut self) -> sqlx::Result<Vec<Flaw>> {
+        if !self.store.is_postgres() {
+            return Ok(Vec::new());
+        }
+        self.query(
+            "SELECT quote_literal(gid), database::text FROM pg_prepared_xacts
+             WHERE prepared < {now} - interval '1 second' ORDER BY prepared LIMIT 10",
+        )
+        .all(|row| {
+            let (name, database): (&str, &str) = (row.get(0)?, row.get(1)?);
+            Ok(Flaw {
+                grave: false,
+                problem: format!("the prepared transaction {name} is open, which can keep the log from being pruned"),
+                cure: format!("unless its coordinator will end it, run COMMIT PREPARED {name} or ROLLBACK PREPARED {name} in database {database:?}"),
+            })
+        })
+        .await
     }
 
     /// The rights that a service needs, and that this role, or else the present one, lacks.

@@ -106,6 +106,7 @@ impl Tx<'_> {
             None => self.put_chore_off(name, every).await.map(|()| false),
             Some(false) => Ok(false),
             Some(true) => {
+                self.ensure_whole(false).await?;
                 let take = self.query("UPDATE omnibox.chores SET due_at = {now+ $2} WHERE name = $1 AND due_at <= {now} RETURNING 1");
                 Ok(take.bind(name).bind(claim.as_secs_f64()).count().await? > 0)
             }

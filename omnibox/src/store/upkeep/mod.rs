@@ -5,6 +5,7 @@ mod checks;
 mod chores;
 mod prune;
 mod replicas;
+mod restores;
 
 pub use actions::Action;
 pub(crate) use actions::Deed;
@@ -12,3 +13,4 @@ pub(crate) use checks::Flaw;
 pub use chores::Retention;
 pub(crate) use chores::TABLES_CHORE;
 pub(crate) use replicas::Process;
+pub(crate) use restores::WENT_BACK;

@@ -123,9 +123,12 @@ impl Store {
         .await
     }
 
-    /// Deletes the marks of records sent before this many milliseconds since 1970.
-    pub(crate) async fn prune_marks(&self, stream: StreamId, sent_before: i64) -> Result<usize> {
-        let delete = "DELETE FROM omnibox.marks WHERE stream = $1 AND id BETWEEN $2 AND $3 AND sent_at < $4 RETURNING 1";
+    /// Deletes the marks that were made before this many milliseconds since 1970.
+    pub(crate) async fn prune_marks(&self, stream: StreamId, made_before: i64) -> Result<usize> {
+        // One that does not say when was made before the upgrade, or goes by its record's time.
+        let delete = "DELETE FROM omnibox.marks WHERE stream = $1 AND id BETWEEN $2 AND $3 AND coalesce(marked_at, sent_at) < $4
+            AND (marked_at IS NOT NULL OR NOT EXISTS (SELECT 1 FROM omnibox.streams WHERE id = abs($1) AND upgraded_at >= $4))
+            RETURNING 1";
         let mut total = 0;
         for stream in [stream.0, -stream.0] {
             let mut from = Some(Uuid::nil());
@@ -138,7 +141,7 @@ impl Store {
                                 .bind(stream)
                                 .bind(low)
                                 .bind(high)
-                                .bind(sent_before)
+                                .bind(made_before)
                                 .count()
                                 .await?,
                             next,

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::store::{QueueId, Tx};
+use crate::{
+    message::digest,
+    store::{QueueId, Tx},
+};
 
 /// One run of one service.
 #[derive(Clone)]
@@ -24,23 +27,35 @@ impl Tx<'_> {
         query.bind(queue.0).optional(|row| Ok((QueueId(queue.0, row.get(0)?), row.get(1)?))).await
     }
 
-    /// Records that the process has this queue, and whether it is working on it or waiting out a pause.
+    /// What goes into the ids of a group's follow-ups, and the action that retired the last queue of its name.
+    pub(crate) async fn lineage(&mut self, queue: QueueId) -> sqlx::Result<(Uuid, i64)> {
+        let query = self.query("SELECT salt, rewinds, retirement FROM omnibox.queues WHERE id = $1");
+        let (salt, rewinds, retirement): (Option<Uuid>, i32, i64) =
+            query.bind(queue.0).one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).await?;
+        let parts =
+            [salt.unwrap_or_default().as_bytes(), &rewinds.to_be_bytes()[..], &retirement.to_be_bytes()]
+                .concat();
+        Ok((digest(&[&parts]), retirement))
+    }
+
+    /// Records that the process has this queue, and whether it is working on it or waiting out a pause. Returns its stamp.
     pub(crate) async fn enter(
         &mut self,
         queue: QueueId,
         process: &Process,
         working: bool,
-    ) -> sqlx::Result<()> {
+    ) -> sqlx::Result<i64> {
         self.query(
-            "INSERT INTO omnibox.replicas (id, queue, name, alive_until, working) VALUES ($1, $2, $3, {now+ $4}, $5)
-             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until, working = $5",
+            "INSERT INTO omnibox.replicas AS own (id, queue, name, alive_until, working, stamp) VALUES ($1, $2, $3, {now+ $4}, $5, 1)
+             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until, working = $5, stamp = own.stamp + 1
+             RETURNING stamp",
         )
         .bind(process.id)
         .bind(queue.0)
         .bind(process.name.as_str())
         .bind(process.lease.as_secs_f64())
         .bind(working)
-        .run()
+        .one(|row| row.get(0))
         .await
     }
 
@@ -85,13 +100,13 @@ impl Tx<'_> {
 
     /// Forgets a queue whose messages and marks are gone.
     pub(crate) async fn remove_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
-        for table in ["routes", "partitions", "losses"] {
+        for table in ["routes", "partitions", "losses", "checkpoints"] {
             let delete = format!(
                 "DELETE FROM omnibox.{table} WHERE stream IN (SELECT id FROM omnibox.streams WHERE queue = $1)"
             );
             self.query(&delete).bind(queue.0).run().await?;
         }
-        for table in ["streams", "holds", "gaps", "relays", "replicas"] {
+        for table in ["streams", "holds", "gaps", "layouts", "relays", "replicas"] {
             self.query(&format!("DELETE FROM omnibox.{table} WHERE queue = $1")).bind(queue.0).run().await?;
         }
         self.query("DELETE FROM omnibox.chores WHERE name = $1").bind(queue.marks_chore()).run().await?;

@@ -7,14 +7,13 @@ use std::{
 };
 
 use rdkafka::{
-    Message as _, Offset, TopicPartitionList, consumer::Consumer as _, error::KafkaResult,
-    message::BorrowedMessage, topic_partition_list::TopicPartitionListElem,
+    Message as _, TopicPartitionList, consumer::Consumer as _, error::KafkaResult, message::BorrowedMessage,
+    topic_partition_list::TopicPartitionListElem,
 };
-use uuid::Uuid;
 
-use super::{consumer::Consumer, native};
+use super::{commits, consumer::Consumer, gate::Gate, native};
 use crate::{
-    message::{Origin, Position, Record},
+    message::{Note, Origin, Position, Record},
     transport::{Assignment, Delivery},
 };
 
@@ -31,9 +30,25 @@ struct Partition {
     next: i64,
     /// The leader epoch that it starts from, until the broker has been asked whether it still has all of that.
     unchecked: Option<i32>,
+    note: Note,
+    gate: Gate,
+}
+
+fn only(topic: &str, number: i32) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition(topic, number);
+    list
 }
 
 impl Partition {
+    /// Returns the offset that was expected.
+    fn advance(&mut self, from: i64, to: i64) -> i64 {
+        if self.next < 0 && self.note.began_at < 0 {
+            self.note.began_at = from;
+        }
+        std::mem::replace(&mut self.next, to)
+    }
+
     /// librdkafka looks for a truncation after a seek, and goes back to where it was. It does not after an
     /// assignment. This fails until the partition has begun to fetch.
     fn check(&mut self, consumer: &Consumer, topic: &str, number: i32) -> KafkaResult<()> {
@@ -50,12 +65,14 @@ impl Assigned {
     pub(super) fn add(
         &mut self,
         place: &TopicPartitionListElem<'_>,
-        topic: &Arc<str>,
-        id: Option<Uuid>,
+        assignment: Arc<Assignment>,
         start: Position,
+        note: Note,
     ) {
         let partition = Partition {
-            assignment: Assignment::new(topic.clone(), id, None),
+            assignment,
+            note,
+            gate: Gate::default(),
             next: start.offset,
             unchecked: start.leader_epoch.filter(|_| start.offset > 0),
         };
@@ -101,7 +118,7 @@ impl Assigned {
         let mut offsets = TopicPartitionList::new();
         for (topic, number, partition) in self.each() {
             if let Some(next) = partition.assignment.take_commit() {
-                let _ = offsets.add_partition_offset(topic, number, Offset::Offset(next));
+                commits::add(&mut offsets, topic, number, Note { offset: next, ..partition.note });
             }
         }
         if offsets.count() > 0
@@ -124,7 +141,7 @@ impl Assigned {
         if partition.unchecked.is_some() {
             return partition.check(consumer, topic, number).map(|()| None);
         }
-        let expected = std::mem::replace(&mut partition.next, offset + 1);
+        let expected = partition.advance(offset, offset + 1);
         if offset < expected {
             tracing::warn!(
                 topic,
@@ -134,12 +151,13 @@ impl Assigned {
                 "the broker has lost the end of a partition; going back to read what it has there now"
             );
         }
-        Ok(Some(Delivery {
+        let admitted = partition.gate.admit(Delivery {
             record: Some(Record {
                 topic: partition.assignment.topic.clone(),
                 key: message.key().map(Into::into),
                 value: message.payload().map(Into::into),
                 headers: native::headers(message),
+                layout: None,
             }),
             origin: Origin { partition: number, offset, timestamp: message.timestamp().to_millis() },
             leader_epoch: native::leader_epoch(message),
@@ -147,7 +165,27 @@ impl Assigned {
             log_start: (expected < offset)
                 .then(|| native::log_start(consumer.client(), topic, number))
                 .flatten(),
-        }))
+            waits_for: None,
+        });
+        if partition.gate.is_closed() {
+            // Each time, since the pump resumes all partitions once the inbox has room.
+            consumer.pause(&only(topic, number))?;
+        }
+        Ok(admitted)
+    }
+
+    /// The records that have waited at a barrier and may go on.
+    pub(super) fn released(&mut self, consumer: &Consumer) -> KafkaResult<Vec<Delivery>> {
+        let mut released = Vec::new();
+        for (topic, number, Partition { gate, .. }) in
+            self.each().filter(|(.., partition)| partition.gate.is_closed())
+        {
+            released.extend(gate.release());
+            if !gate.is_closed() {
+                consumer.resume(&only(topic, number))?;
+            }
+        }
+        Ok(released)
     }
 
     /// Tells of the partitions that have moved on with no record: past a transaction's markers, or past records that
@@ -155,7 +193,7 @@ impl Assigned {
     pub(super) fn passed(&mut self, consumer: &Consumer) -> KafkaResult<Vec<Delivery>> {
         let mut checked = Vec::new();
         for (topic, number, partition) in self.each() {
-            if partition.check(consumer, topic, number).is_ok() {
+            if !partition.gate.is_closed() && partition.check(consumer, topic, number).is_ok() {
                 checked.push((topic, number, native::log_start(consumer.client(), topic, number), partition));
             }
         }
@@ -166,10 +204,17 @@ impl Assigned {
             let position = positions.get(&(topic.into(), number)).and_then(|position| position.to_raw());
             let offset =
                 position.max(log_start.filter(|_| drained)).filter(|offset| *offset > partition.next)?;
-            partition.next = offset;
+            partition.advance(offset, offset);
             let (origin, assignment) =
                 (Origin { partition: number, offset, timestamp: None }, partition.assignment.clone());
-            Some(Delivery { record: None, origin, leader_epoch: None, assignment, log_start })
+            Some(Delivery {
+                record: None,
+                origin,
+                leader_epoch: None,
+                assignment,
+                log_start,
+                waits_for: None,
+            })
         };
         Ok(checked.into_iter().filter_map(pass).collect())
     }

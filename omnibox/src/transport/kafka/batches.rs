@@ -98,8 +98,14 @@ impl Batches {
         config.set("batch.size", bytes.to_string());
         let (size, reports) = (BatchSize { bytes, limits: self.limits.clone() }, self.reports.clone());
         let report = move |ticket, result: Result<i32, Unsent>| {
-            let resend = result.as_ref().is_err_and(|unsent| unsent.shrunk);
-            reports.add(Report { ticket, result: result.map(drop).map_err(|unsent| unsent.error), resend });
+            let (resend, doubtful) =
+                result.as_ref().err().map_or_default(|unsent| (unsent.shrunk, unsent.doubtful));
+            reports.add(Report {
+                ticket,
+                result: result.map(drop).map_err(|unsent| unsent.error),
+                resend,
+                doubtful,
+            });
         };
         Producers {
             runs: Runs::new(&self.settings, config.clone(), size.clone(), self.reports.clone()),

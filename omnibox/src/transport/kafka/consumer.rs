@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Kafka,
     assigned::Assigned,
-    client_error, logs, native,
+    client_error, commits, logs, native,
     pump::{Rejoin, pump, wait_a_little},
     security::{Tokens, oauth_from},
     topic_ids::{self, TopicIds},
@@ -31,7 +31,7 @@ use super::{
 use crate::{
     Error, Result,
     observe::Duty,
-    transport::{AssignedTopic, Membership, Question, Subscription},
+    transport::{AssignedTopic, Assignment, Membership, Question, Reached, Subscription},
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -190,12 +190,18 @@ impl Member {
             }
             self.group.duty.renew();
         };
+        let mut reached = HashMap::<&str, Arc<Reached>>::new();
+        for ((topic, partition), (start, _)) in &starts {
+            reached.entry(topic).or_default().note(*partition, start.offset);
+        }
         for mut each in ours {
             let topic = self.group.in_code.get(each.topic())?;
-            let start = *starts.get(&(topic.to_string(), each.partition()))?;
+            let (start, note) = *starts.get(&(topic.to_string(), each.partition()))?;
             each.set_offset(if start.offset < 0 { Offset::Beginning } else { Offset::Offset(start.offset) })
                 .ok()?;
-            self.assigned.lock().add(&each, topic, ids[each.topic()], start);
+            let assignment =
+                Assignment::new(topic.clone(), ids[each.topic()], reached.get(&**topic)?.clone(), None);
+            self.assigned.lock().add(&each, assignment, start, note);
         }
         Some(())
     }
@@ -213,11 +219,8 @@ impl Member {
             ours.elements_for_topic(name).iter().map(|each| each.partition()).fold(count - 1, i32::max);
         let mut all = TopicPartitionList::new();
         all.add_partition_range(name, 0, last);
-        let all = consumer.committed_offsets(all, ASK_DEADLINE)?;
-        let committed = all.elements().into_iter().map(|each| match (each.error(), each.offset()) {
-            (Ok(()), Offset::Offset(offset)) => (each.partition(), Some(offset)),
-            _ => (each.partition(), None),
-        });
+        let commits = commits::read(consumer, all, ASK_DEADLINE)?;
+        let committed = (0..=last).map(|number| (number, commits.get(&number).copied()));
         let name = self.group.in_code.get(name).map_or(name, |name| name).to_owned();
         Ok(AssignedTopic { name, id, committed: committed.collect() })
     }

@@ -2,11 +2,14 @@
 
 mod assigned;
 mod batches;
+mod commits;
 mod consumer;
 mod extent;
+mod gate;
 mod inspector;
 mod logs;
 mod native;
+mod partitioner;
 mod producer;
 mod pump;
 mod retention;
@@ -18,14 +21,20 @@ mod topic_ids;
 
 use std::sync::Arc;
 
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{
+    error::{KafkaError, KafkaResult},
+    producer::Producer as _,
+};
 pub use security::{OAuthToken, Sasl, Tls};
 pub use settings::Kafka;
 
 use self::{batches::Batches, producer::Alone, setup::Setup};
 use super::{Broker, Membership, Reports, Sink, Subscription, TopicFacts, TopicOffsets, Transport};
 pub use crate::message::Format;
-use crate::{Error, HandlerResult, Result, Topic, message::Record};
+use crate::{
+    Error, HandlerResult, Result, Topic,
+    message::{Layout, Record},
+};
 
 struct Connected {
     settings: Arc<Kafka>,
@@ -65,6 +74,16 @@ impl Broker for Connected {
 
     async fn send_alone(&self, record: &Record) -> HandlerResult {
         self.alone.send(record).await
+    }
+
+    async fn layout(&self, topic: &str) -> Result<Option<Layout>> {
+        let (client, topic) = (self.alone.client(), self.settings.on_broker(topic).into_owned());
+        self.ask(move |_| extent::layout(client?.client(), &topic)).await
+    }
+
+    async fn ends(&self, layout: &Layout) -> Result<Vec<i64>> {
+        let (client, layout) = (self.alone.client(), layout.clone());
+        self.ask(move |_| extent::ends(client?.client(), &layout)).await
     }
 
     fn subscribe(&self, membership: Membership<'_>) -> Result<Subscription> {

@@ -15,6 +15,7 @@ use rdkafka::{
 };
 use uuid::Uuid;
 
+use super::partitioner::Partitioner;
 use crate::message::{Headers, TopicId};
 
 const OK: native::rd_kafka_resp_err_t = native::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -40,6 +41,39 @@ pub(super) fn headers(message: &BorrowedMessage<'_>) -> Headers {
         }
     }
     headers
+}
+
+/// Each element's. rdkafka panics on any that is not UTF-8.
+pub(super) fn metadata(list: &TopicPartitionList) -> impl Iterator<Item = &[u8]> {
+    // SAFETY: the list has this many elements, and owns their metadata, which is null or has the size stated.
+    (0..list.count()).map(|index| unsafe {
+        let element = &*(*list.ptr()).elems.add(index);
+        if element.metadata.is_null() {
+            &[]
+        } else {
+            slice::from_raw_parts(element.metadata.cast(), element.metadata_size)
+        }
+    })
+}
+
+/// A key's partition among so many.
+pub(super) fn partition(partitioner: Partitioner, key: &[u8], count: i32) -> i32 {
+    let hash = match partitioner {
+        Partitioner::Murmur2 => native::rd_kafka_msg_partitioner_murmur2,
+        Partitioner::Crc32 => native::rd_kafka_msg_partitioner_consistent,
+        Partitioner::Fnv1a => native::rd_kafka_msg_partitioner_fnv1a,
+    };
+    // SAFETY: these read nothing but the key, and divide by the count.
+    unsafe {
+        hash(ptr::null(), key.as_ptr().cast(), key.len(), count.max(1), ptr::null_mut(), ptr::null_mut())
+    }
+}
+
+/// Whether a record that has failed may have reached the broker.
+pub(super) fn may_be_stored(message: &BorrowedMessage<'_>) -> bool {
+    // SAFETY: the message is alive, and is only read.
+    let status = unsafe { native::rd_kafka_message_status(message.ptr()) };
+    status != native::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED
 }
 
 /// The partition's lowest offset as of the last fetch. Asking the broker would stall every partition.

@@ -16,7 +16,8 @@ use tokio::sync::oneshot;
 use super::{
     Kafka,
     batches::BatchSize,
-    logs,
+    logs, native,
+    partitioner::{Partitioner, Placed},
     security::{Tokens, oauth_from},
     topic_ids::{self, TopicIds},
 };
@@ -29,11 +30,19 @@ pub(super) struct Unsent {
     pub error: HandlerError,
     /// Its batch was too large, and its topic gets smaller ones now.
     pub shrunk: bool,
+    /// It may be stored all the same.
+    pub doubtful: bool,
+}
+
+impl Unsent {
+    pub(super) fn unanswered(reason: &'static str) -> Self {
+        Self { error: HandlerError::transient(reason), shrunk: false, doubtful: true }
+    }
 }
 
 impl From<HandlerError> for Unsent {
     fn from(error: HandlerError) -> Self {
-        Self { error, shrunk: false }
+        Self { error, shrunk: false, doubtful: false }
     }
 }
 
@@ -64,8 +73,7 @@ impl ProducerContext for Reporter {
             // librdkafka infers this success from a later batch's. A broker that had no state for the producer
             // takes that batch whatever became of this one.
             Ok(message) if message.offset() < 0 => {
-                Err(HandlerError::transient("the broker did not confirm that it has stored the record")
-                    .into())
+                Err(Unsent::unanswered("the broker did not confirm that it has stored the record"))
             }
             Ok(message) => Ok(message.partition()),
             Err((error, message)) => {
@@ -77,7 +85,7 @@ impl ProducerContext for Reporter {
                     size.shrink(message.topic(), message.key_len() + message.payload_len())
                 };
                 let shrunk = too_large && self.batch_size.as_ref().is_some_and(shrink);
-                Err(Unsent { error: blame(error.clone()), shrunk })
+                Err(Unsent { error: blame(error.clone()), shrunk, doubtful: native::may_be_stored(message) })
             }
         };
         (self.report)(ticket, result);
@@ -103,6 +111,7 @@ fn blame(error: KafkaError) -> HandlerError {
 pub(super) struct Producer {
     pub settings: Arc<Kafka>,
     config: ClientConfig,
+    partitioner: Partitioner,
     reporter: Reporter,
     client: Mutex<Option<Arc<Client>>>,
 }
@@ -121,7 +130,7 @@ impl Producer {
             topic_ids: Arc::default(),
         };
         topic_ids::watch(&mut config);
-        Self { settings, config, reporter, client: Mutex::default() }
+        Self { settings, partitioner: Partitioner::of(&config), config, reporter, client: Mutex::default() }
     }
 
     /// The client as it is, even after a fatal error.
@@ -155,15 +164,22 @@ impl Producer {
         let client = self.client();
         for (ticket, record) in records {
             let sent = client.as_ref().map_err(|error| blame(error.clone()));
-            let written = self.settings.format.write(record);
-            if let Err(error) = sent.and_then(|client| self.enqueue(client, ticket, &written)) {
+            if let Err(error) = sent.and_then(|client| self.enqueue(client, ticket, &self.place(record))) {
                 (self.reporter.report)(ticket, Err(error.into()));
             }
         }
     }
 
-    /// Takes a record that is in the format of the settings.
-    pub(super) fn enqueue(&self, client: &Client, ticket: usize, record: &Record) -> HandlerResult {
+    pub(super) fn place<'a>(&self, record: &'a Record) -> Placed<'a> {
+        self.partitioner.place(&self.settings, record)
+    }
+
+    pub(super) fn enqueue(
+        &self,
+        client: &Client,
+        ticket: usize,
+        Placed { record, partition }: &Placed<'_>,
+    ) -> HandlerResult {
         let topic = self.settings.on_broker(&record.topic);
         names::check_topic(&topic).map_err(HandlerError::permanent)?;
         let headers =
@@ -173,6 +189,7 @@ impl Producer {
         // No timestamp is set, so it is the time of sending, which retention goes by.
         let mut outgoing = BaseRecord::with_opaque_to(&topic, ticket).headers(headers);
         (outgoing.key, outgoing.payload) = (record.key.as_deref(), record.value.as_deref());
+        outgoing.partition = *partition;
         client.send(outgoing).map_err(|(error, _)| blame(error))
     }
 
@@ -208,7 +225,13 @@ impl Alone {
         };
         let mut config = settings.producer();
         config.set("batch.num.messages", "1").set("linger.ms", "0");
+        // It also asks where partitions end.
+        config.set("isolation.level", "read_uncommitted");
         Self { producer: Producer::new(settings, config, None, report), waiting }
+    }
+
+    pub(super) fn client(&self) -> KafkaResult<Arc<Client>> {
+        self.producer.client()
     }
 
     pub(super) async fn send(&self, record: &Record) -> HandlerResult {

@@ -49,7 +49,9 @@ pub(super) fn pump(consumer: &Consumer, inbox: &mpsc::Sender<Vec<Delivery>>) -> 
         consumer.context().tend(consumer);
         match full_since {
             None if passed_at.elapsed() > PASS_INTERVAL => {
-                batch = consumer.context().assigned.lock().passed(consumer)?;
+                let mut assigned = consumer.context().assigned.lock();
+                batch = assigned.released(consumer)?;
+                batch.extend(assigned.passed(consumer)?);
                 passed_at = Instant::now();
             }
             None => fill(consumer, &mut batch)?,

@@ -30,12 +30,13 @@ use super::{
     Kafka,
     batches::BatchSize,
     native,
+    partitioner::Placed,
     producer::{Producer, Unsent},
 };
 use crate::{
     HandlerError,
-    message::{Lane, Record},
-    transport::{Load, Reports, Run},
+    message::Lane,
+    transport::{Load, Report, Reports, Run},
 };
 
 /// An idempotent producer can take half a second to start.
@@ -111,13 +112,13 @@ impl Book {
                 self.partitions.insert(lane, (partition, Instant::now()));
                 tickets.into_iter().for_each(|ticket| self.reports.push(ticket, Ok(())));
             }
-            Err(Unsent { error, shrunk }) => {
+            Err(Unsent { error, shrunk, doubtful }) => {
                 self.phase = Phase::Closing;
                 if shrunk {
                     // That topic has left for another producer, so the others have nothing to wait out.
                     self.rest = Duration::ZERO;
                 }
-                self.reports.push(tickets[0], Err(error));
+                self.reports.add(Report { ticket: tickets[0], result: Err(error), resend: false, doubtful });
             }
         }
     }
@@ -132,7 +133,7 @@ struct Queued {
     number: usize,
     /// Its topic on the broker, and its partition. A record that goes alone needs neither.
     place: Option<(String, i32)>,
-    records: Vec<Record>,
+    records: Vec<Placed<'static>>,
 }
 
 pub(super) struct Runs {
@@ -206,17 +207,20 @@ impl Runs {
     }
 
     fn take(&self, Run { lane, records }: &Run<'_>) -> Option<Queued> {
-        let Worker { producer: Producer { settings, .. }, book } = &*self.worker;
+        let Worker { producer, book } = &*self.worker;
         // Only this thread takes room away.
         let (room, partition) = {
             let book = book.lock();
             (book.room, book.partition_of(*lane))
         };
-        let (mut left, most) = (room, if partition.is_some() { usize::MAX } else { 1 });
-        let written = records.iter().take(most).map(|(_, record)| settings.format.write(record));
-        let written = written.take_while(|record| left.take(Load::of(record) + RECORD_OVERHEAD));
-        let written = Vec::from_iter(written.map(|record| record.into_owned()));
-        let topic = settings.on_broker(&written.first()?.topic).into_owned();
+        let (mut left, mut is_first) = (room, true);
+        let written = records.iter().map(|(_, record)| producer.place(record)).take_while(|placed| {
+            let goes = std::mem::take(&mut is_first)
+                || partition.is_some_and(|known| placed.partition.is_none_or(|own| own == known));
+            goes && left.take(Load::of(&placed.record) + RECORD_OVERHEAD)
+        });
+        let written = Vec::from_iter(written.map(Placed::into_owned));
+        let topic = producer.settings.on_broker(&written.first()?.record.topic).into_owned();
         let (mut book, tickets) = (book.lock(), records[..written.len()].iter().map(|each| each.0).collect());
         // After a failure, the producer may hold records that the book has written off.
         let number =
@@ -307,7 +311,7 @@ impl Worker {
         self.producer.close();
         let mut book = self.book.lock();
         for flight in overdue.into_values() {
-            book.end(flight, Err(HandlerError::transient("the broker did not answer in time").into()));
+            book.end(flight, Err(Unsent::unanswered("the broker did not answer in time")));
         }
         // The next producer has no state on the broker yet.
         book.partitions.clear();

@@ -20,6 +20,8 @@ const PRODUCER: &Properties = &[
     ("linger.ms", "0"),
     // How long a sick topic keeps a relay's cursor back before its events are stored as waiting.
     ("message.timeout.ms", "15000"),
+    // A broker's default. The client's is too low for the largest event in an envelope.
+    ("message.max.bytes", "1048588"),
     ("topic.metadata.propagation.max.ms", "3000"),
     // A leader that has gone silent is left, and its successor found, before a record has timed out.
     ("socket.timeout.ms", "5000"),

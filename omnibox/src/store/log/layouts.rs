@@ -1,0 +1,38 @@
+//! The layout that each relay has for each of its topics.
+
+use std::collections::HashMap;
+
+use crate::{
+    message::Layout,
+    store::{QueueId, Tx},
+};
+
+impl Tx<'_> {
+    pub(crate) async fn layouts(&mut self, relay: QueueId) -> sqlx::Result<HashMap<String, Layout>> {
+        let query = self.query("SELECT topic, layout FROM omnibox.layouts WHERE queue = $1").bind(relay.0);
+        Ok(query.all(|row| Ok((row.get(0)?, row.json(1)?))).await?.into_iter().collect())
+    }
+
+    /// Saves a topic's first layout, or with `replace` any. Returns the one that stands.
+    pub(crate) async fn save_layout(
+        &mut self,
+        relay: QueueId,
+        topic: &str,
+        layout: &Layout,
+        replace: bool,
+    ) -> sqlx::Result<Layout> {
+        let layout = serde_json::to_string(layout).map_err(|error| sqlx::Error::Encode(error.into()))?;
+        let query = self.query(
+            "INSERT INTO omnibox.layouts AS own (queue, topic, layout) VALUES ($1, $2, $3)
+             ON CONFLICT (queue, topic) DO UPDATE SET layout = CASE WHEN $4 THEN excluded.layout ELSE own.layout END
+             RETURNING layout",
+        );
+        query.bind(relay.0).bind(topic).bind(layout).bind(replace).one(|row| row.json(0)).await
+    }
+
+    /// Whether any replica may be sending stored events of this topic, which is the route that they need.
+    pub(crate) async fn is_resending(&mut self, relay: QueueId, topic: &str) -> sqlx::Result<bool> {
+        let query = self.query("SELECT 1 FROM omnibox.holds WHERE queue = $1 AND needs IN ($2, '') AND due_at IS NOT NULL LIMIT 1");
+        Ok(query.bind(relay.0).bind(topic).count().await? > 0)
+    }
+}
