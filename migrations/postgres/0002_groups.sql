@@ -23,7 +23,7 @@ UPDATE omnibox.partitions SET upgraded_offset = next_offset;
 ALTER TABLE omnibox.replicas ADD stamp bigint;
 
 ALTER TABLE omnibox.queues
-    -- Goes into the ids of what its handlers publish. Drawn at each rewind.
+    -- Goes into the ids of what its handlers publish. Drawn at each rewind that publishes again.
     ADD salt uuid,
     -- The action that retired the last queue of its name, if there was one.
     ADD retirement bigint NOT NULL DEFAULT 0;
@@ -41,6 +41,16 @@ CREATE TABLE omnibox.checkpoints (
     -- JSON: the topic's ids, and each partition's end.
     extent text NOT NULL,
     PRIMARY KEY (stream, at)
+);
+
+-- An erased key, whose records below this offset are skipped if the group reads them again. An empty tenant stands for all.
+CREATE TABLE omnibox.erasures (
+    stream integer NOT NULL,
+    number integer NOT NULL,
+    below bigint NOT NULL,
+    lane uuid NOT NULL,
+    tenant text NOT NULL,
+    PRIMARY KEY (stream, number, below, lane, tenant)
 );
 
 -- How a relay spreads a topic's keys over its partitions, and has done before, as JSON.

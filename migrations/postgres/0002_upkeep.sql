@@ -68,7 +68,7 @@ BEGIN
         ), grants AS (
             SELECT 'FUNCTION ' || name AS objects, granted.* FROM functions, aclexplode(proacl) AS granted
             UNION ALL
-            SELECT 'omnibox.topics, omnibox.checkpoints, omnibox.layouts', granted.*
+            SELECT 'omnibox.topics, omnibox.checkpoints, omnibox.erasures, omnibox.layouts', granted.*
             FROM pg_class, aclexplode(relacl) AS granted WHERE oid = 'omnibox.streams'::regclass
         )
         SELECT format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', name), 1 FROM functions

@@ -21,6 +21,15 @@ CREATE TABLE omnibox_checkpoints (
     PRIMARY KEY (stream, at)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE omnibox_erasures (
+    stream INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    below INTEGER NOT NULL,
+    lane BLOB NOT NULL,
+    tenant TEXT NOT NULL,
+    PRIMARY KEY (stream, number, below, lane, tenant)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE omnibox_layouts (
     queue INTEGER NOT NULL,
     topic TEXT NOT NULL,

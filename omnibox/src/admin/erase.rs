@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Admin, messages::Change};
 use crate::{
     Error, Result,
+    message::Lane,
     schema::header::TENANT_ID,
     store::{Events, Messages, transact},
 };
@@ -31,7 +32,7 @@ pub struct Erased {
 
 impl Admin {
     /// Deletes every event and stored message of a key that has a payload, with their errors. Those that had not been
-    /// sent or handled never will be. Marks stay, so the broker cannot bring a message back, and so do tombstones.
+    /// sent or handled never will be. Tombstones stay. What a group has read cannot come back from the broker, even by a rewind.
     ///
     /// # Errors
     /// [`Error::Refused`] if several tenants have the key. Say which is meant, or that all are.
@@ -121,6 +122,7 @@ impl Admin {
         let stored_messages = self.change(&with_payload(stored), Change::Discard, &mut deed).await?;
         if really {
             transact!(self.store, Operator, |tx| {
+                tx.note_erasure(topic, Lane::keyed(topic, key), tenant).await?;
                 tx.erase_errors(numbers.iter().map(|(number, _)| *number)).await?;
                 tx.record(&mut deed, 0).await?;
             })?;
@@ -131,7 +133,7 @@ impl Admin {
             "the database's free pages until VACUUM, its journal and backups"
         };
         let mut out_of_reach = vec![
-            format!("records on the broker, until topic {topic:?} expires them or compacts them after a tombstone; a rewind reads them again"),
+            format!("records on the broker, until topic {topic:?} expires them or compacts them after a tombstone"),
             "events that a relay or a group has in memory or has yet to read: erase again once they have caught up".into(),
             "dead-letter sinks, and the tables of other services that consume the topic".into(),
             "whatever handlers wrote or published under another topic or key, and idempotency keys".into(),

@@ -192,7 +192,7 @@ fn differences(declared: &Topic, facts: &TopicFacts) -> impl Iterator<Item = Fin
         Some(finding(
             Severity::Warning,
             format!("differs from its declaration: {setting} {found} on the broker, and {declared} declared"),
-            "change the declaration, or the topic with the broker's tools; adding partitions moves keys",
+            "change the declaration, or the topic with the broker's tools",
         ))
     })
 }

@@ -68,7 +68,7 @@ pub(crate) struct Context {
     pub health: Health,
     pub process: Process,
     pub witnesses: Arc<Witnesses>,
-    /// Changes with each rewind.
+    /// Changes with each rewind that publishes again.
     pub salt: uuid::Uuid,
     /// The transport's name in spans.
     pub system: &'static str,

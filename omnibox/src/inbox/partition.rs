@@ -16,7 +16,7 @@ use crate::{
     message::{Message, Origin, Position},
     outcome::describe,
     retry::Patience,
-    store::{Handover, Progressed, Reader, StreamId, transact, witnessed},
+    store::{Erasures, Handover, Progressed, Reader, StreamId, transact, witnessed},
     transport::{Assignment, InUse, Nature},
 };
 
@@ -32,6 +32,7 @@ pub(super) struct Partition {
     assignment: Arc<Assignment>,
     reader: Reader,
     handover: Handover,
+    erasures: Erasures,
     offsets: Mutex<Offsets>,
     saved: Mutex<(Option<Position>, Option<i64>)>,
     suspects_left: AtomicI32,
@@ -48,16 +49,21 @@ impl Partition {
     ) -> Option<Arc<Self>> {
         let reader = Reader { stream, partition: first.partition, id: Uuid::new_v4() };
         let take_over = || async {
-            witnessed!(dispatcher.context, |tx| tx
-                .take_over(reader, assignment.topic_id, first.offset)
-                .await?)
+            witnessed!(dispatcher.context, |tx| {
+                (
+                    tx.take_over(reader, assignment.topic_id, first.offset).await?,
+                    tx.erasures(reader, first.offset).await?,
+                )
+            })
         };
-        let handover = Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
+        let (handover, erasures) =
+            Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
         Some(Arc::new(Self {
             dispatcher,
             assignment,
             reader,
             handover,
+            erasures,
             offsets: Mutex::new(Offsets::starting_at(handover.position)),
             saved: Mutex::default(),
             suspects_left: AtomicI32::new(if handover.unclean { SUSPECT_RECORDS } else { 0 }),
@@ -100,7 +106,7 @@ impl Partition {
         Some(offsets.receive(offset, leader_epoch, unnamed_at(message)))
     }
 
-    /// Fits a message's identity to what the group has read here before an upgrade, or before the topic was replaced.
+    /// Fits a message to what the group has read here before: an upgrade, an erasure, or the topic's replacement.
     pub(super) fn relate(&self, message: &mut Arc<Message>, transport: &Transport) {
         let Handover { upgraded_offset, replaced_until, mirrored, .. } = self.handover;
         if let Some(mut former) = message.former {
@@ -108,6 +114,9 @@ impl Partition {
                 |offset| message.origin.offset < offset && matches!(transport.0.nature(), Nature::Broker);
             former.is_exact |= upgraded_offset.is_some_and(is_below);
             Arc::make_mut(message).former = upgraded_offset.and(Some(former));
+        }
+        if self.erasures.cover(message) {
+            Arc::make_mut(message).skip("its key has been erased");
         }
         if unnamed_at(message).is_some_and(|at| Some(at) <= replaced_until) {
             let message = Arc::make_mut(message);

@@ -65,5 +65,9 @@ async fn dropped_until(
         then.topic.continuity(&found.id) == Continuity::Same
             && then.ends.iter().zip(&found.partitions).all(|(end, partition)| partition.low >= *end)
     };
-    transact!(store, Write, |tx| tx.advance_checkpoints(stream, (now, &present), expired).await?)
+    let lows = Vec::from_iter(found.partitions.iter().map(|each| (each.number, each.low)));
+    transact!(store, Write, |tx| {
+        tx.prune_erasures(stream, &lows).await?;
+        tx.advance_checkpoints(stream, (now, &present), expired).await?
+    })
 }

@@ -39,7 +39,6 @@ pub(crate) enum Registration {
 /// Why no handler can be given a message.
 #[derive(Clone)]
 pub(crate) struct Fault {
-    /// Only a hook's can be anything but permanent.
     pub outcome: Outcome,
     /// It may quote the payload.
     pub reason: String,
@@ -152,6 +151,11 @@ impl Message {
     /// Has it stored as dead, with this reason, unless it has a fault already.
     pub(crate) fn refer_to_operator(&mut self, reason: &str) {
         self.contents.fault.get_or_insert_with(|| Fault::permanent(reason));
+    }
+
+    /// Has it marked without a call.
+    pub(crate) fn skip(&mut self, reason: &str) {
+        self.contents.fault = Some(Fault { outcome: Outcome::Skipped, reason: reason.into() });
     }
 
     pub(crate) fn kind(&self) -> Kind<'_> {

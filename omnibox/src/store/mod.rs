@@ -29,8 +29,8 @@ pub(crate) use database::AnyTransaction;
 pub use database::Database;
 pub use groups::LostRange;
 pub(crate) use groups::{
-    Again, Basis, Checkpoint, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader, Seen, Table, Witnesses,
-    witnessed,
+    Again, Basis, Checkpoint, Erasures, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader, Seen, Table,
+    Witnesses, witnessed,
 };
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
 pub use log::{Capture, Events, LoggedEvent, Operation, Published};

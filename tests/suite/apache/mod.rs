@@ -2,8 +2,12 @@
 
 mod batches;
 mod groups;
+mod marks;
+mod mirrors;
+mod order;
 mod positions;
 mod replicas;
+mod restores;
 mod topics;
 mod upgrade;
 

@@ -1,6 +1,7 @@
 //! Guarantee 1: an event is published if and only if its transaction commits.
 
 use chrono::{DateTime, Utc};
+use omnibox::transport::kafka::Format;
 use omnibox::{Draft, Error, Outbox};
 use serde_json::json;
 use sqlx::Connection as _;
@@ -83,14 +84,24 @@ async fn a_record_is_the_bare_payload_with_our_headers() {
 async fn the_largest_event_that_is_accepted_reaches_the_broker() {
     let world = World::new().await;
     let draft = Draft::json("steps", "t".repeat(255), 1, &"x".repeat(983_038)).unwrap();
-    let long = "m".repeat(255);
+    let long = "\"".repeat(255);
     let draft = draft.key("k".repeat(4096)).source(&long).aggregate(&long, &long).tenant_id(&long);
     let draft = draft.correlation_id(&long).causation_id(&long).traceparent(&long);
     let draft = (10..109).fold(draft, |draft, n| draft.header(format!("{n:03}"), "v".repeat(78)));
     let largest = draft.header("h", "v".repeat(8192 - 99 * 81 - 1));
     world.publish([largest.clone(), largest.clone().id(Uuid::now_v7()), largest.id(Uuid::now_v7())]).await;
-    let relay = world.relay().await;
-    eventually!(relay.stats.relayed() == 3);
+    let source = || long.clone();
+    let formats = [
+        Format::Bare,
+        Format::OmniBoxEnvelope,
+        Format::CloudEventsBinary { source: source() },
+        Format::CloudEventsStructured { source: source() },
+    ];
+    for (name, format) in formats.into_iter().enumerate() {
+        let relay = omnibox::Relay::new(name.to_string()).transport(world.broker.kafka().format(format));
+        let relay = crate::support::Running::start(world.builder().relay_with(relay)).await;
+        eventually!(relay.stats.relayed() == 3);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

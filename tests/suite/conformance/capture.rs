@@ -156,3 +156,21 @@ async fn values_that_json_lacks_become_text() {
     let payload = json!({"id": hex, "level": "Infinity", "notes": 1});
     assert_eq!(logged(&world).await, [("readings.created".into(), hex.into(), payload)]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_go_without_a_delete_statement_are_published_as_deleted() {
+    let world = World::new().await;
+    world.execute("CREATE TABLE users (id integer PRIMARY KEY, name text); CREATE UNIQUE INDEX by_name ON users (lower(name))").await;
+    world.execute("INSERT INTO users VALUES (1, 'ada'), (2, 'bo'), (3, 'cy')").await;
+    let capture = Capture::new("users", "steps").columns(["id", "name"]).key(["id"]);
+    world.admin.capture(&capture.operations([Operation::Delete])).await.unwrap();
+    world.execute(match Db::PREFIX {
+        "omnibox." => "TRUNCATE users",
+        _ => "INSERT OR IGNORE INTO users VALUES (9, 'CY'); INSERT OR REPLACE INTO users VALUES (1, 'di');
+              INSERT OR REPLACE INTO users (name) VALUES ('BO'); UPDATE OR REPLACE users SET name = 'cy' WHERE id = 1",
+    })
+    .await;
+    let deleted =
+        |(id, name): (i64, &str)| ("users.deleted".into(), id.to_string(), json!({"id": id, "name": name}));
+    assert_eq!(logged(&world).await, [(1, "ada"), (2, "bo"), (3, "cy")].map(deleted));
+}

@@ -88,7 +88,7 @@ async fn only_what_has_stopped_is_retired_and_nothing_of_it_is_left() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_replay_sends_only_what_was_asked_for_and_consumers_deduplicate_it() {
+async fn a_replay_sends_what_was_asked_for_and_each_keys_latest_and_consumers_deduplicate_it() {
     let world = World::new().await;
     drop(world.builder().relay_with(Relay::new("idle")).build().await.unwrap());
     let service =
@@ -105,17 +105,17 @@ async fn a_replay_sends_only_what_was_asked_for_and_consumers_deduplicate_it() {
     world.pause(&Queue::relay("default")).await;
     assert_eq!(world.admin.replay("default", which).await.unwrap(), 50);
     assert_eq!(world.admin.replay("default", Events::all().positions(1..=3)).await.unwrap(), 3);
-    assert_eq!(world.admin.status().await.unwrap().relays[0].backlog.value, 52);
+    assert_eq!(world.admin.status().await.unwrap().relays[0].backlog.value, 52 + 3);
     world.admin.resume(&Queue::relay("default")).await.unwrap();
-    eventually!(service.stats.duplicates() == 52 && world.count("omnibox.gaps").await == 0);
+    eventually!(service.stats.duplicates() == 55 && world.count("omnibox.gaps").await == 0);
 
     // A leader that is at work takes it up too.
     assert_eq!(world.admin.replay("default", Events::all().positions(300..=300)).await.unwrap(), 1);
-    eventually!(service.stats.duplicates() == 53);
-    let seen = world.broker.read("steps", |seen| seen.len() >= 353);
+    eventually!(service.stats.duplicates() == 56);
+    let seen = world.broker.read("steps", |seen| seen.len() >= 356);
     let of_key: Vec<_> =
         seen.iter().map(Step::of).filter(|step| step.key == "1").map(|step| step.n).collect();
-    assert_eq!(of_key, Vec::from_iter((1..300).step_by(3).chain((1..150).step_by(3))));
+    assert_eq!(of_key, Vec::from_iter((1..300).step_by(3).chain((1..150).step_by(3)).chain([298])));
     world.check().await;
 }
 

@@ -1,12 +1,12 @@
 //! A group's own way to read another producer's records.
 
 use omnibox::{
-    Group, HandlerError, HandlerResult, Incoming,
+    Group, HandlerError, HandlerResult, Incoming, ResultExt as _,
     admin::{Blocked, MessageState::*, Obstacle},
 };
 
 use super::World;
-use crate::support::{Broker, Raw, Running, eventually, keyed, step};
+use crate::support::{Broker, Fault, Raw, Running, eventually, keyed, step};
 
 /// Reads `id,type,version,key,n`.
 fn read_line(record: &mut Incoming<'_>) -> HandlerResult {
@@ -117,4 +117,22 @@ async fn a_keyless_message_with_a_hooked_id_can_be_retried() {
     world.retry(world.stored().await[0].number).await;
     let _service = consume(&world, world.settings().read_with(read_line), true).await;
     eventually!(world.count("effects").await == 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hook_that_reports_an_outage_has_its_message_wait_and_spends_nothing() {
+    let (world, fault) = (World::new().await, Fault::default());
+    let keyed_line = |text| Raw { key: Some("a".into()), ..line(text) };
+    world.broker.produce("steps", ["1,step,1,a,1", "1,step,1,a,1", "2,step,1,a,2"].map(keyed_line)).await;
+    let registry = fault.clone();
+    let group = world.settings().read_with(move |record| {
+        registry.check().transient()?;
+        read_line(record)
+    });
+    let _service = consume(&world, group, true).await;
+    eventually!(world.stored().await.first().is_some_and(|first| first.setbacks.len() > 4));
+    assert!(world.stored().await.iter().all(|message| (message.state, message.attempts) == (Waiting, 0)));
+    fault.mend();
+    eventually!(world.stored().await.is_empty());
+    assert_eq!(world.effects().await["a"], [1, 2], "the copy is known once its id can be read");
 }

@@ -94,3 +94,29 @@ async fn a_key_is_pruned_by_its_age_since_its_event_was_due() {
     assert!(!Outbox::new().publish_standalone(&world.pool, keyed(0, "0")).await.unwrap().repeated);
     assert!(Outbox::new().publish_standalone(&world.pool, waiting()).await.unwrap().repeated);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_tenant_has_its_own_keys_and_one_with_no_tenant_matches_any() {
+    let world = World::new().await;
+    let publish = async |draft| Outbox::new().publish_standalone(&world.pool, draft).await.unwrap();
+    let of = |tenant, key| keyed(0, key).tenant_id(tenant);
+    let (north, south) = (publish(of("north", "invoice-1")).await, publish(of("south", "invoice-1")).await);
+    assert!(!north.repeated && !south.repeated && north.id != south.id);
+    let without = publish(keyed(0, "invoice-2")).await;
+    let global =
+        |tenant| Draft::new(&step("a", 0)).unwrap().tenant_id(tenant).global_idempotency_key("invoice-3");
+    let for_all = publish(global("north")).await;
+    for (repeat, first) in [
+        (of("south", "invoice-1"), south.id),
+        (of("north", "invoice-1"), north.id),
+        (keyed(0, "invoice-1"), north.id),
+        (of("south", "invoice-2"), without.id),
+        (global("south"), for_all.id),
+        (of("south", "invoice-3"), for_all.id),
+    ] {
+        let repeat = publish(repeat).await;
+        assert_eq!((repeat.repeated, repeat.id), (true, first));
+    }
+    world.publish(["north", "south", "north"].map(|tenant| of(tenant, "invoice-4"))).await;
+    assert_eq!(world.count("omnibox.log").await, 6);
+}

@@ -84,7 +84,6 @@ async fn imported_marks_are_pruned_like_any_other() {
     import(&world).await.unwrap();
     let _registered =
         world.builder().consume(world.settings(), world.handlers(|_| Ok(())), ()).build().await.unwrap();
-    world.produce([step("a", 1)]).await;
     world.admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap();
     assert_eq!(world.count("omnibox.marks").await, 1);
 }

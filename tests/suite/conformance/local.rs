@@ -63,7 +63,7 @@ async fn marks_outlast_the_events_of_the_log() {
     let mut service = applying(&world, "g").build().await.unwrap();
     world.publish([&step("a", 1)]).await;
     service.run_once().await.unwrap();
-    world.execute("UPDATE omnibox.marks SET sent_at = sent_at - 8 * 86400000").await;
+    world.age_marks(8).await;
     world.publish([&step("a", 2)]).await;
     service.run_once().await.unwrap();
     world.admin.prune_marks("g", Transport::local()).await.unwrap();

@@ -9,10 +9,14 @@ crate::support::on_each_store! {
     mod delays;
     mod deploys;
     mod effects;
+    mod erasing;
     mod failures;
+    mod follow_ups;
     mod formats;
+    mod frameworks;
     mod hooks;
     mod idempotency;
+    mod identity;
     mod import;
     mod local;
     mod metadata;

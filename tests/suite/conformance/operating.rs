@@ -114,7 +114,7 @@ async fn a_filter_is_retried_or_discarded_after_a_dry_run_and_is_on_record() {
     assert!(matches!(admin.dry_run().pause(&Queue::group(&world.group)).await, Err(Error::Refused(_))));
     assert_eq!((world.found(dead.clone()).await, admin.actions(10).await.unwrap()), (2, vec![]));
 
-    assert_eq!(admin.discard(Messages::all().key("steps", "b")).await.unwrap(), 3);
+    assert_eq!(admin.discard(Messages::all().key("steps", "b").state(Dead).state(Waiting)).await.unwrap(), 3);
     assert_eq!(world.admin.retry(dead).await.unwrap(), 1);
     eventually!(world.count("omnibox.holds").await == 0);
     assert_eq!(world.effects().await, keyed((1..=3).flat_map(|n| [step("a", n), step("c", n)])));
@@ -252,6 +252,45 @@ async fn discarding_a_long_lane_lets_none_of_it_run() {
             tokio::task::block_in_place(|| runtime.block_on(admin.messages(Messages::all(), 1))).unwrap();
         assert!(first.iter().all(|first| first.state == Dead));
     });
-    assert_eq!(watched.discard(Messages::all().key("steps", "a")).await.unwrap(), 1100);
+    assert_eq!(
+        watched.discard(Messages::all().key("steps", "a").state(Dead).state(Waiting)).await.unwrap(),
+        1100
+    );
     assert_eq!(service.stats.handled(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn discarding_a_queue_takes_only_its_dead_messages() {
+    let world = World::new().await;
+    world.produce((0..4).map(|n| step("a", n))).await;
+    let _service =
+        world.consume(world.handlers(|step| if step.n == 0 { Err("no").permanent() } else { Ok(()) })).await;
+    eventually!(world.states().await == [Dead, Waiting, Waiting, Waiting]);
+    assert_eq!(world.admin.discard(Queue::group(&world.group)).await.unwrap(), 1);
+    eventually!(world.count("effects").await == 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_counts_although_a_worker_has_the_message_in_hand() {
+    let (world, gate) = (World::new().await, crate::support::Gate::default());
+    let (last_attempt, calls) = (gate.clone(), std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0)));
+    let counted = calls.clone();
+    let handlers =
+        omnibox::Handlers::new().handle(omnibox::On::<crate::support::Step>::event("steps"), move |_, _| {
+            let (gate, call) =
+                (last_attempt.clone(), counted.fetch_add(1, std::sync::atomic::Ordering::SeqCst));
+            async move {
+                if call == 2 {
+                    gate.pass().await;
+                }
+                Err("no".into())
+            }
+        });
+    world.produce([step("a", 1)]).await;
+    let _service = world.consume(handlers).await;
+    eventually!(gate.reached() == 1);
+    assert!(world.retry(world.stored().await[0].number).await);
+    gate.open();
+    eventually!(world.states().await == [Dead]);
+    assert_eq!(calls.load(std::sync::atomic::Ordering::SeqCst), 6);
 }

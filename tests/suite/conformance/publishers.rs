@@ -215,3 +215,23 @@ async fn an_event_that_the_filter_panics_on_is_neither_sent_nor_lost() {
     eventually!(world.unsent().await.is_empty());
     assert_eq!(steps_in(&queue), [step("c", 4), step("a", 1), step("a", 3)]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plain_errors_on_many_keys_with_no_success_are_an_outage() {
+    let (world, queue, fault) = (World::new().await, MemoryQueue::default(), Fault::default());
+    let (broken, calls) = (fault.clone(), Arc::new(AtomicUsize::new(0)));
+    let counted = calls.clone();
+    let publisher = Picky(queue.clone(), move |_| {
+        counted.fetch_add(1, SeqCst);
+        std::future::ready(broken.check().map_err(Into::into))
+    });
+    let steps = Vec::from_iter((0..100).map(|n| step(n % 20, n)));
+    world.publish(&steps).await;
+    let _relay = start(&world, Relay::default(), publisher).await;
+    // More than would spend three attempts of each key.
+    eventually!(calls.load(SeqCst) > 4 * 20);
+    assert!(world.unsent().await.iter().all(|unsent| unsent.state == MessageState::Waiting));
+    fault.mend();
+    eventually!(queue.records().len() == 100);
+    assert_eq!(keyed(steps_in(&queue)), keyed(steps));
+}

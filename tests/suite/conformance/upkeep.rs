@@ -34,6 +34,8 @@ async fn retention_runs_by_itself_and_spares_what_is_undelivered_waiting_or_dead
         ))
     };
     let _replicas = [start().await, start().await];
+    // The topic is seen empty, so no record is from before.
+    eventually!(world.count("omnibox.checkpoints").await > 0);
     let keyed = |n: i64| Draft::new(&step("a", n)).unwrap().idempotency_key(n.to_string());
     world.publish(&[step("bad", 1), step("bad", 2)]).await;
     world.publish((3..=6).map(keyed)).await;
@@ -48,7 +50,7 @@ async fn retention_runs_by_itself_and_spares_what_is_undelivered_waiting_or_dead
              UPDATE omnibox.messages SET stored_at = {LONG_AGO};
              UPDATE omnibox.idempotency_keys SET kept_from = {LONG_AGO} WHERE key = '3';
              UPDATE omnibox.actions SET at = {LONG_AGO};
-             UPDATE omnibox.marks SET sent_at = 0 WHERE id = (SELECT event_id FROM omnibox.log WHERE position = 3)"
+             UPDATE omnibox.marks SET marked_at = 0 WHERE id = (SELECT event_id FROM omnibox.log WHERE position = 3)"
         ))
         .await;
     let counts = async || {
@@ -98,7 +100,7 @@ async fn a_sources_marks_go_only_at_an_age_that_is_set_and_a_cycle_prunes_too() 
         eventually!(service.run_once().await.is_ok() && world.count("omnibox.marks").await == 1);
         world
             .execute(format!(
-                "UPDATE omnibox.marks SET sent_at = 0; UPDATE omnibox.chores SET due_at = {LONG_AGO}"
+                "UPDATE omnibox.marks SET marked_at = 0; UPDATE omnibox.chores SET due_at = {LONG_AGO}"
             ))
             .await;
         service.run_once().await.unwrap();

@@ -17,13 +17,14 @@ use tokio::time::sleep;
 use super::{
     World,
     broker::{FATAL, REFUSALS},
-    cluster::Cluster,
+    cluster::{Cluster, Restore},
+    downstream::Downstream,
     service::Service,
     traffic::Traffic,
 };
 use crate::{
     programs::process::Process,
-    support::{Broker, Moment, PATIENCE, Proxy, Tap, TestDatabase, eventually},
+    support::{Broker, Moment, PATIENCE, Proxy, Step, Tap, TestDatabase, eventually},
 };
 
 const REPLICAS: usize = 3;
@@ -36,6 +37,9 @@ enum Fault {
     Kill,
     Terminate,
     Freeze,
+    LeaderFrozen,
+    Restored,
+    PartitionsAdded,
     DatabaseUnreachable,
     DatabaseSilent,
     CommitReplyLost,
@@ -63,7 +67,10 @@ const FAULTS: &[Fault] = {
         Kill,
         Terminate,
         Freeze,
-        Freeze,
+        LeaderFrozen,
+        LeaderFrozen,
+        Restored,
+        Restored,
         DatabaseUnreachable,
         DatabaseSilent,
         CommitReplyLost,
@@ -79,7 +86,7 @@ const MOCK_FAULTS: &[Fault] = {
 };
 const CLUSTER_FAULTS: &[Fault] = {
     use Fault::*;
-    &[NodeKilled, NodeKilled, NodeRestarted, NodeFrozen, NodeFrozen, TooFewInSync]
+    &[NodeKilled, NodeKilled, NodeRestarted, NodeFrozen, NodeFrozen, TooFewInSync, PartitionsAdded]
 };
 
 /// A service's process, and its own way to the database.
@@ -93,6 +100,7 @@ struct Run {
     world: World,
     replicas: Vec<Replica>,
     traffic: Traffic,
+    tap: Tap,
     /// The writers' way to the database.
     address: Proxy,
     cluster: Cluster,
@@ -102,24 +110,36 @@ struct Run {
 impl Run {
     async fn start(seed: u64) -> Self {
         let cluster = Cluster::start().await;
-        let address = Proxy::to(&cluster.url).await;
-        let world = World::with(TestDatabase::at(&address.url), Broker::new(), PARTITIONS).await;
+        let address = Proxy::to(&cluster.create_database().await).await;
+        let world = World::with(TestDatabase::at(&address.url), Broker::new(), 0).await;
         if world.broker.is_mock() {
+            world.broker.create_topic("steps", PARTITIONS).await;
             // Later versions name a partition's new leader, and the mock cluster crashes if there is none.
             world.broker.mock().apiversion(Produce, Some(0), Some(9)).unwrap();
             world.broker.mock().apiversion(Fetch, Some(0), Some(11)).unwrap();
+        } else {
+            world.broker.create_compacted_topic("steps", PARTITIONS).await;
         }
         let mut replicas = Vec::new();
         for number in 0..REPLICAS {
-            let link = Proxy::to(&cluster.url).await;
-            let mut service = Service { in_batches: number > 0, ..Service::of(&world) }.on(&link.url);
+            let link = Proxy::to(&cluster.database()).await;
+            let mut service =
+                Service { in_batches: number > 0, echoes: true, ..Service::of(&world) }.on(&link.url);
             if !world.broker.is_mock() {
                 service.kafka.clear();
             }
             replicas.push(Replica { process: service.started().await, service, link });
         }
         let traffic = Traffic::on_demand(&address.url, seed, 100, Duration::from_millis(20));
-        Self { world, replicas, traffic, address, cluster, random: fastrand::Rng::with_seed(seed) }
+        Self {
+            tap: Tap::on(&world.broker),
+            world,
+            replicas,
+            traffic,
+            address,
+            cluster,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// Waits until about this many steps are applied. Counting them would be a load of its own.
@@ -146,6 +166,7 @@ impl Run {
         let later = if stops_all { steps - steps / 20 } else { 0 };
         self.traffic.allow(steps - later);
         sleep(delay).await;
+        let victim = if fault == Fault::LeaderFrozen { self.leader().await } else { victim };
         let (Replica { service, process, link }, broker) = (&mut self.replicas[victim], &self.world.broker);
         let (mock, node) = (|| broker.mock(), victim as i32 + 1);
         match fault {
@@ -154,10 +175,17 @@ impl Run {
                 process.send(if fault == Fault::Kill { Signal::KILL } else { Signal::TERM });
                 std::mem::replace(process, service.started().await).ended().await;
             }
-            Fault::Freeze => {
+            Fault::Freeze | Fault::LeaderFrozen => {
                 process.send(Signal::STOP);
-                sleep(length).await;
+                sleep(length + service.lease.filter(|_| fault == Fault::LeaderFrozen).unwrap_or_default())
+                    .await;
                 process.send(Signal::CONT);
+            }
+            Fault::Restored => self.restore(Restore::ALL[victim], length).await,
+            Fault::PartitionsAdded => {
+                let partitions = broker.leaders("steps").len() as i32 + node;
+                broker.add_partitions("steps", partitions).await;
+                self.tap.follow(partitions);
             }
             Fault::DatabaseUnreachable => {
                 link.set_up(false);
@@ -210,6 +238,30 @@ impl Run {
         self.traffic.allow(later);
     }
 
+    async fn leader(&self) -> usize {
+        let of = |each: &Replica| {
+            format!(
+                "omnibox.replicas JOIN omnibox.relays ON holder = id WHERE name LIKE '%:{}'",
+                each.process.id()
+            )
+        };
+        for replica in (0..REPLICAS).cycle().take(100 * REPLICAS) {
+            if self.world.count(&of(&self.replicas[replica])).await > 0 {
+                return replica;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        panic!("the relay has no leader");
+    }
+
+    /// The backup has every business transaction, and lacks what the relay and the handlers did next.
+    async fn restore(&self, way: Restore, age: Duration) {
+        self.traffic.written().await;
+        self.cluster.dump().await;
+        sleep(age).await;
+        self.cluster.restore(way).await;
+    }
+
     /// The replica has every business transaction, since none could bring a lost one back. It lacks what the
     /// relay and the handlers did next.
     async fn fail_over(&mut self, lag: Duration) {
@@ -253,7 +305,7 @@ async fn random_faults_lose_double_and_reorder_nothing() {
     let (seed, events, faults) =
         (setting("SEED", 1), setting("EVENTS", 6000) as usize, setting("FAULTS", 8) as usize);
     let (mut run, began) = (Run::start(seed).await, Instant::now());
-    let (tap, mut inflicted) = (Tap::on(&run.world.broker), BTreeMap::<_, usize>::new());
+    let (downstream, mut inflicted) = (Downstream::of(&run.world).await, BTreeMap::<_, usize>::new());
 
     let kinds = [FAULTS, if run.world.broker.is_mock() { MOCK_FAULTS } else { CLUSTER_FAULTS }].concat();
     let rounds = faults.max(events.div_ceil(MOST_AT_ONCE));
@@ -276,8 +328,9 @@ async fn random_faults_lose_double_and_reorder_nothing() {
     }
     run.traffic.written().await;
     run.reach(events).await;
-    let at_rest = run.world.comes_to_rest(&tap).await;
-    let verdict = run.world.verdict(Some(&tap), true).await;
+    let at_rest = run.world.comes_to_rest(&run.tap).await;
+    let verdict = run.world.verdict(Some(&run.tap), true).await;
+    let stale = run.tap.stale_keys(&Step::all_in(&run.world.pool, "committed").await);
 
     let stored = run.world.count("omnibox.messages").await;
     report(format!(
@@ -285,8 +338,12 @@ async fn random_faults_lose_double_and_reorder_nothing() {
         inflicted.values().sum::<usize>(),
         began.elapsed()
     ));
-    report(format!("{verdict}\n{stored} messages are left waiting or dead"));
-    assert!(verdict.sound().committed >= events && at_rest);
+    report(format!(
+        "{verdict}\n{stored} messages are left waiting or dead, and {stale} keys end on an old record"
+    ));
+    let second = downstream.verdict(&run.world).await;
+    report(format!("in the second service: {second}"));
+    assert!(verdict.sound().committed >= events && at_rest && second.is_sound(), "{second}");
     assert!(
         run.replicas.iter_mut().all(|replica| replica.process.is_running()),
         "a service has ended by itself"

@@ -37,6 +37,18 @@ pub(super) struct Cluster {
     script: Child,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Restore {
+    IntoNewDatabase,
+    /// Likewise, by `psql`.
+    AsScript,
+    OverTheTables,
+}
+
+impl Restore {
+    pub(super) const ALL: [Self; 3] = [Self::IntoNewDatabase, Self::AsScript, Self::OverTheTables];
+}
+
 impl Cluster {
     pub(super) async fn start() -> Self {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"));
@@ -103,7 +115,8 @@ impl Cluster {
             ["-d", primary, "-D", data, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
         replica.run("pg_basebackup", &arguments).await;
         fs::rename(kept, options).unwrap();
-        replica.url = self.options().port(replica.options().get_port()).to_url_lossy().into();
+        let url = self.options().port(replica.options().get_port()).to_url_lossy();
+        replica.url = url.as_str().split('?').next().unwrap().into();
         replica.start_again().await;
         (replica, link)
     }
@@ -115,6 +128,46 @@ impl Cluster {
 
     pub(super) async fn promote(&self) {
         self.run("pg_ctl", &["promote"]).await;
+    }
+
+    /// A database that can be dropped, and its URL.
+    pub(super) async fn create_database(&self) -> String {
+        self.run("psql", &["--command", "CREATE DATABASE shop", &self.url]).await;
+        self.database()
+    }
+
+    /// Without what sqlx adds to a URL, which libpq does not know.
+    pub(super) fn database(&self) -> String {
+        let url = self.options().database("shop").to_url_lossy();
+        url.as_str().split('?').next().unwrap().into()
+    }
+
+    pub(super) async fn dump(&self) {
+        self.run("pg_dump", &["--format=custom", "--compress=0", "--file=dump", &self.database()]).await;
+    }
+
+    /// Puts the dump in the database's place, whoever is using that.
+    pub(super) async fn restore(&self, way: Restore) {
+        let database = self.database();
+        if way != Restore::OverTheTables {
+            let commands =
+                ["--command", "DROP DATABASE shop WITH (FORCE)", "--command", "CREATE DATABASE shop"];
+            self.run("psql", &[&commands[..], &["--set=ON_ERROR_STOP=1", &self.url]].concat()).await;
+        }
+        match way {
+            Restore::IntoNewDatabase => {
+                self.run("pg_restore", &["--exit-on-error", "--dbname", &database, "dump"]).await
+            }
+            Restore::AsScript => {
+                self.run("pg_restore", &["--file=dump.sql", "dump"]).await;
+                self.run("psql", &["--set=ON_ERROR_STOP=1", "--file=dump.sql", &database]).await;
+            }
+            // It may lose a deadlock, and an operator would run it again.
+            Restore::OverTheTables => eventually!({
+                let arguments = ["--clean", "--if-exists", "--exit-on-error", "--dbname", &database, "dump"];
+                Process::run(self.command("pg_restore").args(arguments)).await.code == Some(0)
+            }),
+        }
     }
 
     pub(super) fn options(&self) -> PgConnectOptions {

@@ -5,13 +5,16 @@ mod chaos;
 mod checker;
 mod cluster;
 mod database;
+mod downstream;
 mod freezes;
 mod hosts;
 mod kills;
 mod offsets;
 mod partitions;
 mod recovery;
+pub(crate) mod restores;
 mod runs;
+mod servers;
 mod service;
 mod shutdown;
 mod topics;
@@ -55,11 +58,11 @@ impl<DB: TestDriver> crate::support::World<DB> {
     pub(crate) async fn check_at_rest(&self) -> Verdict {
         let tap = Tap::on(&self.broker);
         self.verdict(Some(&tap), true).await.sound();
-        assert!(self.comes_to_rest(&tap).await, "something is still unsaved, stored or uncommitted");
+        assert!(self.comes_to_rest(&tap).await, "something is still unsaved, stored, uncommitted or stale");
         self.verdict(Some(&tap), true).await.sound()
     }
 
-    /// Whether the relay saves all, and the group commits every record, repeats included.
+    /// Whether the relay saves all, the group commits every record, repeats included, and each key ends on its last step.
     async fn comes_to_rest(&self, tap: &Tap) -> bool {
         let unsaved = "omnibox.log WHERE position > (SELECT min(position) FROM omnibox.relays)";
         let (began, mut poll) = (Instant::now(), tokio::time::interval(Duration::from_millis(200)));
@@ -67,6 +70,7 @@ impl<DB: TestDriver> crate::support::World<DB> {
             poll.tick().await;
             if self.count(unsaved).await + self.count("omnibox.messages").await == 0
                 && self.broker.committed("steps", &self.group) == tap.to_the_end().len() as i64
+                && tap.stale_keys(&Step::all_in(&self.pool, "committed").await) == 0
             {
                 return true;
             }

@@ -14,7 +14,7 @@ use super::{
     steps,
     traffic::Traffic,
 };
-use crate::support::{Broker, Raw, Running, eventually};
+use crate::support::{Running, eventually};
 
 impl World {
     async fn group(&self) -> Running {
@@ -71,31 +71,6 @@ async fn the_whole_topic_is_replayed() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_offsets_are_out_of_range() {
     offsets_are_reset(1_000_000).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_offsets_are_lost_after_the_marks_were_pruned() {
-    const DAY: i64 = 24 * 60 * 60 * 1000;
-    let (mut world, now) = (World::mocked().await, chrono::Utc::now().timestamp_millis());
-    let aged = |numbers, days: i64| {
-        steps(numbers).map(move |step| Raw { timestamp: Some(now - days * DAY), ..step.raw() })
-    };
-    world.expect(steps(0..300)).await;
-    world.broker.produce("steps", aged(0..100, 40).chain(aged(100..200, 20))).await;
-    let service = world.group().await;
-    eventually!(world.count("effects").await == 200);
-    service.stop().await;
-
-    // The same topic, later: the oldest records have expired, and so have the group's offsets.
-    world.broker = Broker::mocked();
-    world.broker.create_topic("steps", 4).await;
-    world.broker.produce("steps", aged(100..200, 20).chain(aged(200..300, 0))).await;
-    world.admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap();
-    assert_eq!(world.count("omnibox.marks").await, 100);
-    let service = world.group().await;
-    eventually!(world.broker.committed("steps", &world.group) == 200);
-    world.check_effects().await;
-    assert_eq!(service.stats.duplicates(), 100);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{World, service::Service, steps, traffic::Traffic};
-use crate::support::{Tap, eventually};
+use crate::support::eventually;
 
 /// In version 4 of the metadata: the topic's name, that it is not internal, and that it has four partitions.
 const TOPIC: &[u8] = b"\0\x05steps\0\0\0\0\x04";
@@ -54,7 +54,7 @@ async fn carry(mut client: TcpStream, broker: SocketAddr, shown: Arc<AtomicU8>) 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn partitions_are_added_under_load_and_nothing_is_lost_or_applied_twice() {
+async fn partitions_are_added_under_load_and_nothing_is_lost_doubled_or_reordered() {
     let world = World::mocked().await;
     world.broker.mock().apiversion(Metadata, Some(4), Some(4)).unwrap();
     let (listener, shown) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicU8::new(2)));
@@ -78,11 +78,5 @@ async fn partitions_are_added_under_load_and_nothing_is_lost_or_applied_twice() 
     shown.store(4, SeqCst);
     eventually!(world.count("omnibox.partitions").await == 4);
     traffic.stop().await;
-    let mut verdict = world.verdict(Some(&Tap::on(&world.broker)), true).await;
-    // A key that moves to another partition leaves its order behind.
-    [&mut verdict.delivered, &mut verdict.applied]
-        .into_iter()
-        .flatten()
-        .for_each(|found| found.overtaken.clear());
-    verdict.sound();
+    world.check().await;
 }

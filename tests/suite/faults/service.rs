@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, env, process::Command, time::Duration};
 
-use omnibox::{Event, Group, HandlerResult, Handlers, Kafka, Omnibox, On, Transport};
+use omnibox::{Draft, Event, Group, HandlerResult, Handlers, Kafka, Omnibox, On, Outbox, Transport};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use sqlx::{Postgres, Sqlite, pool::PoolOptions};
 
-use super::{World, steps};
+use super::{World, downstream::ECHOES, steps};
 use crate::{
     programs::process::Process,
     support::{Step, TestDriver, quick_retry},
@@ -22,10 +22,17 @@ fn fail_a_few(step: &Event<Step>) -> HandlerResult {
     if step.n % 499 == 7 && step.attempt() == 1 { Err("not this time".into()) } else { Ok(()) }
 }
 
-fn batch_handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
-    Handlers::new().handle_batch(On::<Step>::event("steps"), |steps, tx, _| {
+fn echo(step: &Event<Step>) -> omnibox::Result<Draft> {
+    Ok(Draft::json(ECHOES, "step", 1, &**step)?.key(&step.key).caused_by(step))
+}
+
+fn batch_handlers<DB: TestDriver>(echoes: bool) -> Handlers<Option<i64>, DB> {
+    Handlers::new().handle_batch(On::<Step>::event("steps"), move |steps, tx, _| {
         Box::pin(async move {
             steps.iter().try_for_each(fail_a_few)?;
+            if echoes {
+                Outbox::new().publish_all(tx, steps.iter().map(echo).collect::<Result<Vec<_>, _>>()?).await?;
+            }
             let steps = Vec::from_iter(steps.into_iter().map(Event::into_payload));
             Ok(Step::insert_all::<DB>(tx, "effects", &steps).await?)
         })
@@ -34,10 +41,17 @@ fn batch_handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
 
 /// Applies each step in a transaction of its own.
 pub(crate) fn handlers<DB: TestDriver>() -> Handlers<Option<i64>, DB> {
-    Handlers::new().handle_in_transaction(On::<Step>::event("steps"), |step, tx, context| {
+    single_handlers(false)
+}
+
+fn single_handlers<DB: TestDriver>(echoes: bool) -> Handlers<Option<i64>, DB> {
+    Handlers::new().handle_in_transaction(On::<Step>::event("steps"), move |step, tx, context| {
         Box::pin(async move {
             fail_a_few(&step)?;
             step.apply(tx).await?;
+            if echoes {
+                Outbox::new().publish(tx, echo(&step)?).await?;
+            }
             if context.state == Some(step.n) {
                 tracing::warn!("{STUCK}");
                 tokio::time::sleep(Duration::from_secs(2)).await;
@@ -58,6 +72,8 @@ pub(crate) struct Service {
     pub relay: bool,
     pub group: Option<String>,
     pub in_batches: bool,
+    /// Its handlers publish each step again, for a [`Downstream`](super::downstream::Downstream).
+    pub echoes: bool,
     /// The handler of this step waits a while in its transaction.
     pub stuck_on: Option<i64>,
     pub lease: Option<Duration>,
@@ -77,6 +93,7 @@ impl Service {
             relay: true,
             group: Some(world.group.clone()),
             in_batches: false,
+            echoes: false,
             stuck_on: None,
             lease: None,
             handler_timeout: None,
@@ -149,7 +166,7 @@ impl Service {
             let group = Group::new(name).retry(quick_retry(20));
             builder = builder.consume(
                 self.handler_timeout.into_iter().fold(group, Group::timeout),
-                if self.in_batches { batch_handlers() } else { handlers() },
+                if self.in_batches { batch_handlers(self.echoes) } else { single_handlers(self.echoes) },
                 self.stuck_on,
             );
         }

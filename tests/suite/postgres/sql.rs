@@ -104,3 +104,32 @@ async fn a_schema_that_would_hide_the_hosts_tables_is_refused() {
     assert!(refused.to_string().contains("search_path"), "{refused}");
     assert_eq!(world.count("pg_namespace WHERE nspname = current_user").await, 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn numbers_among_the_headers_keep_every_digit() {
+    let world = World::new().await;
+    world.execute(r#"SELECT omnibox.publish('steps', 't', '1', headers => '{"a": 31415926535897932384626, "b": 10.50}')"#).await;
+    let _relay = world.relay().await;
+    let (_, sent) = world.broker.read("steps", |seen| !seen.is_empty()).remove(0);
+    assert_eq!([sent.text("a"), sent.text("b")], [Some("31415926535897932384626"), Some("10.50")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_setting_of_a_session_changes_a_captured_event() {
+    let world = World::new().await;
+    world
+        .execute(
+            "CREATE TABLE readings (id bytea, level float8, span interval, at timestamptz, days daterange)",
+        )
+        .await;
+    let capture = omnibox::admin::Capture::new("readings", "steps")
+        .columns(["id", "level", "span", "at", "days"])
+        .key(["id"]);
+    world.admin.capture(&capture).await.unwrap();
+    let insert = "INSERT INTO readings VALUES ('\\x41ff', 0.1::float8 + 0.2, '26 hours', '2027-01-02 03:04Z', '[2027-01-02,2027-02-03)')";
+    let odd = "SET LOCAL bytea_output = escape; SET LOCAL extra_float_digits = -3; SET LOCAL IntervalStyle = iso_8601;
+               SET LOCAL timezone = 'Asia/Tokyo'; SET LOCAL DateStyle = German";
+    world.execute(format!("{insert}; BEGIN; {odd}; {insert}; COMMIT")).await;
+    assert_eq!(world.count("omnibox.log WHERE key = '\\x41ff'").await, 2);
+    assert_eq!(world.number("count(DISTINCT payload::text) FROM omnibox.log").await, 1);
+}

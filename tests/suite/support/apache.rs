@@ -6,6 +6,7 @@ use rdkafka::{
     Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication},
     client::DefaultClientContext,
+    consumer::{CommitMode, Consumer as _},
     metadata::MetadataPartition,
 };
 
@@ -65,6 +66,24 @@ impl Broker {
         let mut all = TopicPartitionList::new();
         all.add_partition_offset(&self.on_broker(topic), partition, Offset::End).unwrap();
         self.admin().delete_records(&all, &AdminOptions::new()).await.unwrap().elements()[0].error().unwrap();
+    }
+
+    /// As an operator's tool would, while the group has no members.
+    pub(crate) fn set_offsets(&self, topic: &str, group: &str, offset: i64) {
+        let (tool, mut partitions) = self.consumer(topic, group);
+        partitions.set_all_offsets(Offset::Offset(offset)).unwrap();
+        tool.commit(&partitions, CommitMode::Sync).unwrap();
+    }
+
+    /// It is compacted, but too late for any test to miss a record.
+    pub(crate) async fn create_compacted_topic(&self, topic: &str, partitions: i32) {
+        let in_sync = (self.nodes() / 2 + 1).to_string();
+        let settings = [
+            ("cleanup.policy", "compact"),
+            ("min.compaction.lag.ms", "86400000"),
+            ("min.insync.replicas", &in_sync),
+        ];
+        self.create_topic_with(topic, partitions, TopicReplication::Fixed(self.nodes()), &settings).await;
     }
 
     /// As the broker does with the offsets of a group that has long been idle.

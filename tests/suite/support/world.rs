@@ -37,6 +37,7 @@ impl<DB: TestDriver> World<DB> {
         Self::with(TestDatabase::new().await, broker, partitions).await
     }
 
+    /// With no partitions, the test creates the topic.
     pub(crate) async fn with(database: TestDatabase<DB>, broker: Broker, partitions: i32) -> Self {
         let filter = tracing_subscriber::EnvFilter::from_default_env();
         let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
@@ -47,7 +48,9 @@ impl<DB: TestDriver> World<DB> {
             let columns = format!("id {} PRIMARY KEY, key text, n bigint", DB::SERIAL);
             world.execute(format!("CREATE TABLE {table} ({columns})")).await;
         }
-        world.broker.create_topic("steps", partitions).await;
+        if partitions > 0 {
+            world.broker.create_topic("steps", partitions).await;
+        }
         world
     }
 
@@ -112,6 +115,15 @@ impl<DB: TestDriver> World<DB> {
 
     pub(crate) async fn states(&self) -> Vec<MessageState> {
         self.stored().await.iter().map(|message| message.state).collect()
+    }
+
+    /// Makes it so many days later for marks.
+    pub(crate) async fn age_marks(&self, days: i64) {
+        let age = days * 86_400_000;
+        self.execute(format!(
+            "UPDATE omnibox.marks SET marked_at = marked_at - {age}; UPDATE omnibox.checkpoints SET at = at - {age}"
+        ))
+        .await;
     }
 
     /// Waits until the relay's leader has renewed its lease this often.

@@ -56,9 +56,13 @@ impl Tx<'_> {
         self.query(&sql).bind(group).bind(after).bind(limit).all(|row| Ok((row.get(0)?, row.get(1)?))).await
     }
 
-    /// The stream of a group's imported marks.
+    /// The stream of a group's imported marks. It ends the group's era, so that a replica that is running looks there too.
     pub(crate) async fn import_stream(&mut self, group: &str) -> sqlx::Result<StreamId> {
         let queue = self.register(Role::Group, group).await?;
+        self.query("UPDATE omnibox.queues SET rewinds = rewinds + 1 WHERE id = $1")
+            .bind(queue.0)
+            .run()
+            .await?;
         self.query(
             "INSERT INTO omnibox.streams (queue, topic) VALUES ($1, '')
              ON CONFLICT (queue, topic) DO UPDATE SET topic = '' RETURNING id",

@@ -1,14 +1,15 @@
 //! What each group has handled: its marks and its offsets.
 
 mod checkpoints;
+mod erasures;
 mod import;
 mod marks;
 mod partitions;
 mod rewind;
 mod witnesses;
 
-pub(crate) use checkpoints::Checkpoint;
-pub(crate) use checkpoints::MARK_MARGIN;
+pub(crate) use checkpoints::{Checkpoint, MARK_MARGIN};
+pub(crate) use erasures::Erasures;
 pub(crate) use import::Table;
 pub(crate) use marks::{MarkAhead, Seen};
 pub use partitions::LostRange;

@@ -130,6 +130,7 @@ impl Tx<'_> {
                  WHERE stream = (SELECT id FROM omnibox.streams WHERE queue = $1 AND topic = $2)",
             );
             forget.bind(group.0).bind(name).bind(continuity == Continuity::Moved).run().await?;
+            self.forget_erasures(group, name).await?;
         }
         if saved.id == *found {
             return Ok(());

@@ -100,7 +100,7 @@ impl Tx<'_> {
 
     /// Forgets a queue whose messages and marks are gone.
     pub(crate) async fn remove_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
-        for table in ["routes", "partitions", "losses", "checkpoints"] {
+        for table in ["routes", "partitions", "losses", "checkpoints", "erasures"] {
             let delete = format!(
                 "DELETE FROM omnibox.{table} WHERE stream IN (SELECT id FROM omnibox.streams WHERE queue = $1)"
             );
