@@ -25,6 +25,8 @@ ALTER TABLE omnibox.replicas ADD stamp bigint;
 ALTER TABLE omnibox.queues
     -- Goes into the ids of what its handlers publish. Drawn at each rewind that publishes again.
     ADD salt uuid,
+    -- How many of its `rewinds` have left those ids as they were. A binary of format 1 draws no salt.
+    ADD quiet_rewinds integer NOT NULL DEFAULT 0,
     -- The action that retired the last queue of its name, if there was one.
     ADD retirement bigint NOT NULL DEFAULT 0;
 

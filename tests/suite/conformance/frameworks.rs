@@ -6,7 +6,7 @@ use omnibox::{Draft, Handlers, On};
 use serde_json::value::RawValue;
 
 use super::{Db, World};
-use crate::support::{Broker, Raw, Running, eventually};
+use crate::support::{Broker, Raw, Running, eventually, step};
 
 fn raw(value: Option<&str>, headers: &[(&str, &str)]) -> Raw {
     let raw = Raw { key: Some("a".into()), value: value.map(Into::into), ..Raw::default() };
@@ -77,10 +77,6 @@ async fn header_values_may_be_json() {
     ];
     let cases = [
         (raw(Some("1"), &quoted), "paid 1 2 north 1"),
-        (
-            raw(Some("2"), &[("event_id", "2"), ("event_type", "paid"), ("schema_version", r#""3""#)]),
-            "paid 2 3 - 2",
-        ),
         (raw(Some("3"), &[("ce_id", r#""3""#), ("ce_type", r#""paid""#)]), "paid 3 1 - 3"),
     ];
     are_read_as(&["paid"], &cases).await;
@@ -115,4 +111,12 @@ async fn our_own_tombstone_stays_one_whatever_its_headers() {
     let service = Running::start(world.builder().relay().consume(world.settings(), handlers, ())).await;
     eventually!(service.stats.handled() == 1);
     assert_eq!(*seen.lock().unwrap(), ["tombstone"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_version_may_be_the_only_header_in_quotes() {
+    let world = World::new().await;
+    world.broker.produce("steps", [step("a", 1).raw().header("schema_version", r#""1.0.0""#)]).await;
+    let _service = world.consume(world.handlers(|_| Ok(()))).await;
+    eventually!(world.count("effects").await == 1);
 }

@@ -130,7 +130,9 @@ async fn a_hook_that_reports_an_outage_has_its_message_wait_and_spends_nothing()
         read_line(record)
     });
     let _service = consume(&world, group, true).await;
-    eventually!(world.stored().await.first().is_some_and(|first| first.setbacks.len() > 4));
+    eventually!(
+        world.stored().await.len() == 3 && world.number("max(failures) FROM omnibox.messages").await > 3
+    );
     assert!(world.stored().await.iter().all(|message| (message.state, message.attempts) == (Waiting, 0)));
     fault.mend();
     eventually!(world.stored().await.is_empty());

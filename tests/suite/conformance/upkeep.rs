@@ -35,7 +35,7 @@ async fn retention_runs_by_itself_and_spares_what_is_undelivered_waiting_or_dead
     };
     let _replicas = [start().await, start().await];
     // The topic is seen empty, so no record is from before.
-    eventually!(world.count("omnibox.checkpoints").await > 0);
+    world.admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap();
     let keyed = |n: i64| Draft::new(&step("a", n)).unwrap().idempotency_key(n.to_string());
     world.publish(&[step("bad", 1), step("bad", 2)]).await;
     world.publish((3..=6).map(keyed)).await;

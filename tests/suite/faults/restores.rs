@@ -121,7 +121,7 @@ async fn every_sequence_that_a_move_has_left_behind_is_mended() {
     world.execute("SELECT setval(pg_get_serial_sequence('omnibox.messages', 'id'), 100)").await;
     world.write((1..=3).map(|n| step("a", n))).await;
     eventually!(world.states().await.first() == Some(&Dead) && world.stored().await.len() == 3);
-    world.admin.set_retention(Default::default()).await.unwrap();
+    world.admin.replay("default", omnibox::admin::Events::all()).await.unwrap();
     service.stop().await;
 
     let sequences = "pg_sequences WHERE schemaname = 'omnibox'";
@@ -141,5 +141,35 @@ async fn every_sequence_that_a_move_has_left_behind_is_mended() {
     service.stop().await;
     world.retry(world.stored().await[0].number).await;
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
+    world.check_effects().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stored_messages_are_left_alone_while_the_tables_are_half_restored() {
+    let world = World::mocked().await;
+    let storing = Running::start(world.builder().relay().consume(
+        world.settings().land_only(),
+        world.handlers(|_| Ok(())),
+        (),
+    ))
+    .await;
+    world.write(steps(0..40)).await;
+    eventually!(world.count("omnibox.messages").await == 40);
+    storing.stop().await;
+    world.execute("CREATE TABLE rest AS TABLE omnibox.holds; DELETE FROM omnibox.holds").await;
+    let service = world.consume(world.handlers(|_| Ok(()))).await;
+    eventually!(service.health.readiness().is_ok() && world.count("omnibox.replicas").await == 1);
+
+    // A restore brings the holds before their messages, and the keys last.
+    world
+        .execute(
+            "ALTER TABLE omnibox.messages DROP CONSTRAINT messages_pkey;
+             CREATE TABLE later AS TABLE omnibox.messages; DELETE FROM omnibox.messages; INSERT INTO omnibox.holds TABLE rest",
+        )
+        .await;
+    let looks = "coalesce(sum(idx_scan + seq_scan), 0) FROM pg_stat_user_tables WHERE relname = 'holds'";
+    let before = world.number(looks).await;
+    eventually!(world.number(looks).await > before + 20);
+    world.execute("INSERT INTO omnibox.messages OVERRIDING SYSTEM VALUE TABLE later; ALTER TABLE omnibox.messages ADD PRIMARY KEY (id)").await;
     world.check_effects().await;
 }

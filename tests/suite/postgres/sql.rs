@@ -106,9 +106,11 @@ async fn a_schema_that_would_hide_the_hosts_tables_is_refused() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn numbers_among_the_headers_keep_every_digit() {
-    let world = World::new().await;
-    world.execute(r#"SELECT omnibox.publish('steps', 't', '1', headers => '{"a": 31415926535897932384626, "b": 10.50}')"#).await;
+async fn numbers_among_the_headers_are_refused_by_the_function_and_otherwise_keep_every_digit() {
+    let (world, headers) = (World::new().await, r#"{"a": 31415926535897932384626, "b": 10.50}"#);
+    let publish = sqlx::query("SELECT omnibox.publish('steps', 't', '1', headers => $1::json)").bind(headers);
+    assert!(publish.execute(&world.pool).await.unwrap_err().to_string().contains("object of strings"));
+    world.execute(format!("INSERT INTO omnibox.log (topic, event_type, payload, headers) VALUES ('steps', 't', '1', '{headers}')")).await;
     let _relay = world.relay().await;
     let (_, sent) = world.broker.read("steps", |seen| !seen.is_empty()).remove(0);
     assert_eq!([sent.text("a"), sent.text("b")], [Some("31415926535897932384626"), Some("10.50")]);

@@ -59,7 +59,7 @@ impl Tx<'_> {
     /// The stream of a group's imported marks. It ends the group's era, so that a replica that is running looks there too.
     pub(crate) async fn import_stream(&mut self, group: &str) -> sqlx::Result<StreamId> {
         let queue = self.register(Role::Group, group).await?;
-        self.query("UPDATE omnibox.queues SET rewinds = rewinds + 1 WHERE id = $1")
+        self.query("UPDATE omnibox.queues SET rewinds = rewinds + 1, quiet_rewinds = quiet_rewinds + 1 WHERE id = $1")
             .bind(queue.0)
             .run()
             .await?;

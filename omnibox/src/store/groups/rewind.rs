@@ -20,7 +20,8 @@ impl Tx<'_> {
     /// is dropped has the id that it was published under.
     pub(crate) async fn begin_rewind(&mut self, queue: QueueId, since: i64, quiet: bool) -> sqlx::Result<()> {
         self.query(
-            "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2, salt = CASE WHEN $3 THEN salt ELSE $5 END,
+            "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2,
+                salt = CASE WHEN $3 THEN salt ELSE $5 END, quiet_rewinds = quiet_rewinds + CASE WHEN $3 THEN 1 ELSE 0 END,
                 quiet_before = CASE WHEN $3 THEN $4 WHEN quiet_before > $2 THEN $2 ELSE quiet_before END
              WHERE id = $1",
         )

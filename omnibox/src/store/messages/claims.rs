@@ -61,7 +61,7 @@ impl Tx<'_> {
         let due: Vec<(Lane, Option<Uuid>)> = self
             .query(
                 "SELECT lane, claim FROM omnibox.holds
-                 WHERE queue = $1 AND needs = $2 AND due_at <= {now}
+                 WHERE queue = $1 AND needs = $2 AND due_at <= {now} AND {whole}
                  ORDER BY due_at LIMIT $3 {for update} {skip locked}",
             )
             .bind(queue.0)

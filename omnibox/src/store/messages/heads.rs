@@ -132,7 +132,8 @@ impl Tx<'_> {
         if lanes.is_empty() {
             return Ok(());
         }
-        let sql = format!("{change} WHERE queue = $1 AND lane {{among $2}}");
+        // During a restore, a lane's messages may be missing only because they are not in yet.
+        let sql = format!("{change} WHERE queue = $1 AND lane {{among $2}} AND {{whole}}");
         self.query(&sql).bind(queue.0).column(lanes.iter().map(|lane| lane.0)).run().await
     }
 

@@ -29,7 +29,8 @@ impl Tx<'_> {
 
     /// What goes into the ids of a group's follow-ups, and the action that retired the last queue of its name.
     pub(crate) async fn lineage(&mut self, queue: QueueId) -> sqlx::Result<(Uuid, i64)> {
-        let query = self.query("SELECT salt, rewinds, retirement FROM omnibox.queues WHERE id = $1");
+        let query =
+            self.query("SELECT salt, rewinds - quiet_rewinds, retirement FROM omnibox.queues WHERE id = $1");
         let (salt, rewinds, retirement): (Option<Uuid>, i32, i64) =
             query.bind(queue.0).one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).await?;
         let parts =
