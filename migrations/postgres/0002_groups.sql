@@ -3,8 +3,8 @@
 -- When it was made, by the database's clock. NULL is a mark of format 1, or an imported one.
 ALTER TABLE omnibox.marks ADD marked_at bigint;
 
--- NULL for a stream that has no marks of format 1.
-ALTER TABLE omnibox.streams ADD upgraded_at bigint;
+-- NULL for a stream that has no marks of format 1, and 0 for one that a binary of that format adds later.
+ALTER TABLE omnibox.streams ADD upgraded_at bigint DEFAULT 0;
 UPDATE omnibox.streams SET upgraded_at = date_part('epoch', now()) * 1000;
 
 ALTER TABLE omnibox.partitions
@@ -30,6 +30,9 @@ ALTER TABLE omnibox.queues
     -- The action that retired the last queue of its name, if there was one.
     ADD retirement bigint NOT NULL DEFAULT 0;
 
+-- Whether its leader's filter may take some events of a key and not others.
+ALTER TABLE omnibox.relays ADD splits_keys boolean;
+
 ALTER TABLE omnibox.messages
     -- How often an operator has retried it.
     ADD retries integer NOT NULL DEFAULT 0,
@@ -45,14 +48,15 @@ CREATE TABLE omnibox.checkpoints (
     PRIMARY KEY (stream, at)
 );
 
--- An erased key, whose records below this offset are skipped if the group reads them again. An empty tenant stands for all.
+-- An erased key, whose records below this offset are skipped if the group reads them again.
 CREATE TABLE omnibox.erasures (
     stream integer NOT NULL,
     number integer NOT NULL,
     below bigint NOT NULL,
     lane uuid NOT NULL,
-    tenant text NOT NULL,
-    PRIMARY KEY (stream, number, below, lane, tenant)
+    -- 'all', 'no tenant', or 'tenant ' and its id.
+    whose text NOT NULL,
+    PRIMARY KEY (stream, number, below, lane, whose)
 );
 
 -- How a relay spreads a topic's keys over its partitions, and has done before, as JSON.

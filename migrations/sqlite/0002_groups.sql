@@ -1,6 +1,6 @@
 -- The PostgreSQL migration of this name says what the columns mean.
 ALTER TABLE omnibox_marks ADD marked_at INTEGER;
-ALTER TABLE omnibox_streams ADD upgraded_at INTEGER;
+ALTER TABLE omnibox_streams ADD upgraded_at INTEGER DEFAULT 0;
 UPDATE omnibox_streams SET upgraded_at = unixepoch() * 1000;
 ALTER TABLE omnibox_partitions ADD upgraded_offset INTEGER;
 ALTER TABLE omnibox_partitions ADD began_at INTEGER;
@@ -12,6 +12,7 @@ ALTER TABLE omnibox_replicas ADD stamp INTEGER;
 ALTER TABLE omnibox_queues ADD salt BLOB;
 ALTER TABLE omnibox_queues ADD quiet_rewinds INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE omnibox_queues ADD retirement INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE omnibox_relays ADD splits_keys INTEGER;
 ALTER TABLE omnibox_messages ADD retries INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE omnibox_messages ADD event_id TEXT;
 
@@ -27,8 +28,8 @@ CREATE TABLE omnibox_erasures (
     number INTEGER NOT NULL,
     below INTEGER NOT NULL,
     lane BLOB NOT NULL,
-    tenant TEXT NOT NULL,
-    PRIMARY KEY (stream, number, below, lane, tenant)
+    whose TEXT NOT NULL,
+    PRIMARY KEY (stream, number, below, lane, whose)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE omnibox_layouts (

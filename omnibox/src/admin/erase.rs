@@ -9,7 +9,7 @@ use crate::{
     Error, Result,
     message::Lane,
     schema::header::TENANT_ID,
-    store::{Events, Messages, transact},
+    store::{Events, Messages, Whose, transact},
 };
 
 /// Stored messages that are in memory at once.
@@ -45,17 +45,19 @@ impl Admin {
                 Vec::from_iter(tenants.iter().take(TENANTS_NAMED)),
             )));
         }
-        self.erase_for_all_tenants(topic, key).await
+        // Other tenants may have the key in records that only the broker still has.
+        let found = [Whose::Tenant(None), Whose::Tenant(tenants.first().map(String::as_str))];
+        self.erase_of(topic, key.as_ref(), None, &found).await
     }
 
     /// Like [`erase`](Self::erase), for what has this tenant's id.
     pub async fn erase_for_tenant(&self, topic: &str, key: impl AsRef<[u8]>, tenant: &str) -> Result<Erased> {
-        self.erase_of(topic, key.as_ref(), Some(tenant)).await
+        self.erase_of(topic, key.as_ref(), Some(tenant), &[Whose::Tenant(Some(tenant))]).await
     }
 
     /// Like [`erase`](Self::erase), however many tenants have the key.
     pub async fn erase_for_all_tenants(&self, topic: &str, key: impl AsRef<[u8]>) -> Result<Erased> {
-        self.erase_of(topic, key.as_ref(), None).await
+        self.erase_of(topic, key.as_ref(), None, &[Whose::All]).await
     }
 
     async fn tenants_of(&self, topic: &str, key: &[u8]) -> Result<BTreeSet<String>> {
@@ -85,7 +87,14 @@ impl Admin {
         }
     }
 
-    async fn erase_of(&self, topic: &str, key: &[u8], tenant: Option<&str>) -> Result<Erased> {
+    /// `on_broker` says whose records a rewind is to skip.
+    async fn erase_of(
+        &self,
+        topic: &str,
+        key: &[u8],
+        tenant: Option<&str>,
+        on_broker: &[Whose<'_>],
+    ) -> Result<Erased> {
         let (mut stored, really) = (Messages::all().key(topic, key), !self.dry_run);
         let subject = tenant.map_or(stored.to_string(), |tenant| format!("{stored}, tenant {tenant:?}"));
         let mut deed = self.deed("erase", subject);
@@ -122,7 +131,9 @@ impl Admin {
         let stored_messages = self.change(&with_payload(stored), Change::Discard, &mut deed).await?;
         if really {
             transact!(self.store, Operator, |tx| {
-                tx.note_erasure(topic, Lane::keyed(topic, key), tenant).await?;
+                for whose in on_broker {
+                    tx.note_erasure(topic, Lane::keyed(topic, key), *whose).await?;
+                }
                 tx.erase_errors(numbers.iter().map(|(number, _)| *number)).await?;
                 tx.record(&mut deed, 0).await?;
             })?;

@@ -209,7 +209,7 @@ impl Dispatcher {
     fn admit(&self, mut stored: Stored) -> Stored {
         let head = &mut stored.head;
         self.policy.intake.read(&mut head.message, |message| self.target.fit(message));
-        let is_unread = head.was_unread() && head.message.has_id;
+        let is_unread = head.was_unread() && head.message.has_id && head.message.fault().is_none();
         let message = Arc::make_mut(&mut head.message);
         stored.true_mark = Some(message.mark).filter(|mark| is_unread && *mark != head.mark);
         (message.lane, message.mark) = (stored.claim.lane, head.mark);

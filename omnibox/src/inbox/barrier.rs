@@ -11,7 +11,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(200);
-const ASK_BROKER_EVERY: Duration = Duration::from_secs(10);
+const ASK_BROKER_EVERY: Duration = Duration::from_secs(30);
 
 pub(super) async fn wait(
     dispatcher: Arc<Dispatcher>,
@@ -31,6 +31,10 @@ pub(super) async fn wait(
     let wait = async {
         let mut asked = Instant::now();
         loop {
+            let _turn = assignment.reached.turn.lock().await;
+            if assignment.reached.has(barrier) {
+                return Some(());
+            }
             let saved = Patience::until_done("read the group's offsets", &context.stop, read).await?;
             for (number, saved) in saved.get(topic).iter().flat_map(|saved| &saved.partitions) {
                 assignment.reached.note(*number, saved.position.offset);
@@ -47,9 +51,6 @@ pub(super) async fn wait(
                     assignment.reached.note(partition, offset);
                 }
                 asked = Instant::now();
-            }
-            if assignment.reached.has(barrier) {
-                return Some(());
             }
             tokio::time::sleep(POLL).await;
         }

@@ -25,6 +25,7 @@ impl Hooks {
 
     /// A hook that fails leaves its reason on the message.
     pub(crate) fn apply(&self, message: &mut Arc<Message>) {
+        let literal = message.mark;
         for hook in &self.0 {
             let message = Arc::make_mut(message);
             let mut incoming = Incoming { message, mistake: None };
@@ -40,6 +41,9 @@ impl Hooks {
                 Err(panic) => Some((Outcome::Permanent, format!("panicked: {}", panic_message(&*panic)))),
             };
             if let Some((outcome, why)) = failed {
+                if message.has_id && message.mark == literal {
+                    message.distrust_id();
+                }
                 return message.contents.fault =
                     Some(Fault { outcome, reason: format!("{HOOK_FAULT} {why}") });
             }

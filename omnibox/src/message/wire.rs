@@ -128,6 +128,13 @@ impl Message {
         true
     }
 
+    /// For an id that a hook might have replaced: until it can say, only the very same record is a copy.
+    pub(super) fn distrust_id(&mut self) {
+        let Record { key, value, headers, .. } = &self.record;
+        let [key, value] = [key, value].map(|part| part.as_deref().unwrap_or_default());
+        self.set_mark(digest(&[key, value, headers.packed()]));
+    }
+
     fn set_mark(&mut self, mark: Uuid) {
         (self.mark, self.lane) = (mark, Lane::of(&self.record.topic, self.record.key(), mark));
     }

@@ -2,17 +2,17 @@
 //!
 //! A layout changes only between two terms, while nothing is sent.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{StreamExt as _, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{
-    Replica,
-    reader::Page,
-    replay::{MOST_RUNS, Replaying},
-};
+use super::{Replica, reader::Page, replay::Replaying};
 use crate::{
     Result,
     dispatch::Dispatcher,
@@ -29,8 +29,19 @@ const LOOKS_AT_ONCE: usize = 16;
 /// How far a mirror is taken to have been behind.
 const MIRROR_LAG: Duration = Duration::from_hours(1);
 
-/// The topics that a term has met. One that is missing has no layout.
-type Met = Mutex<HashMap<Arc<str>, Option<Arc<Layout>>>>;
+/// A term's topics.
+struct Topics {
+    saved: HashMap<String, Layout>,
+    /// Those that it has looked at. One that has always been missing has no layout.
+    met: Mutex<HashMap<Arc<str>, Option<Arc<Layout>>>>,
+}
+
+/// A topic whose layout must change.
+pub(super) struct Changed {
+    topic: Arc<str>,
+    /// The term may have sent to it as it is now.
+    was_met: bool,
+}
 
 /// How the broker's topic differs from a layout.
 enum Change {
@@ -53,24 +64,28 @@ impl Replica {
         &self,
         read: &mut mpsc::Receiver<Page>,
         laid: mpsc::Sender<Page>,
-    ) -> Result<Vec<Arc<str>>> {
-        let met = Met::default();
+    ) -> Result<Vec<Changed>> {
+        let Dispatcher { context, queue, .. } = &*self.dispatcher;
+        let topics = Topics {
+            saved: transact!(context.store, Read, |tx| tx.layouts(*queue).await?)?,
+            met: Mutex::default(),
+        };
         tokio::select! {
-            changed = self.attach(&met, read, laid) => changed,
-            changed = self.watch(&met) => changed,
+            changed = self.attach(&topics, read, laid) => changed,
+            changed = self.watch(&topics) => changed,
         }
     }
 
     async fn attach(
         &self,
-        met: &Met,
+        topics: &Topics,
         read: &mut mpsc::Receiver<Page>,
         laid: mpsc::Sender<Page>,
-    ) -> Result<Vec<Arc<str>>> {
+    ) -> Result<Vec<Changed>> {
         let mut patience = Patience::new();
         while let Some(mut page) = read.recv().await {
-            while let Some(new) = Some(attach_known(met, &mut page)).filter(|new| !new.is_empty()) {
-                match self.look_at(met, new).await? {
+            while let Some(new) = Some(attach_known(topics, &mut page)).filter(|new| !new.is_empty()) {
+                match self.look_at(topics, new).await? {
                     Ok(changed) if changed.is_empty() => patience = Patience::new(),
                     Ok(changed) => return Ok(changed),
                     Err(error) => {
@@ -92,13 +107,14 @@ impl Replica {
         std::future::pending().await
     }
 
-    async fn watch(&self, met: &Met) -> Result<Vec<Arc<str>>> {
+    async fn watch(&self, topics: &Topics) -> Result<Vec<Changed>> {
         loop {
-            let count = met.lock().len() as u32;
-            tokio::time::sleep(WATCH_INTERVAL.max(WATCH_EACH * count)).await;
-            let topics = Vec::from_iter(met.lock().keys().cloned());
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let mut names = HashSet::<_>::from_iter(topics.met.lock().keys().cloned());
+            names.extend(topics.saved.keys().map(|name| Arc::from(&**name)));
+            tokio::time::sleep((WATCH_EACH * names.len() as u32).saturating_sub(WATCH_INTERVAL)).await;
             // An outage is the sender's to report.
-            let changed = self.look_at(met, topics).await?.unwrap_or_default();
+            let changed = self.look_at(topics, Vec::from_iter(names)).await?.unwrap_or_default();
             if !changed.is_empty() {
                 return Ok(changed);
             }
@@ -106,35 +122,34 @@ impl Replica {
     }
 
     /// Meets these topics, and returns those whose layout must change. The inner error is the broker's.
-    async fn look_at(&self, met: &Met, topics: Vec<Arc<str>>) -> Result<Result<Vec<Arc<str>>>> {
+    async fn look_at(&self, topics: &Topics, names: Vec<Arc<str>>) -> Result<Result<Vec<Changed>>> {
         let (Dispatcher { context, queue, .. }, mut changed) = (&*self.dispatcher, Vec::new());
         let look = |topic: Arc<str>| async { (self.broker.0.layout(&topic).await, topic) };
         let mut looks =
-            stream::iter(Vec::from_iter(topics.into_iter().map(look))).buffer_unordered(LOOKS_AT_ONCE);
+            stream::iter(Vec::from_iter(names.into_iter().map(look))).buffer_unordered(LOOKS_AT_ONCE);
         while let Some((found, topic)) = looks.next().await {
             let found = match found {
                 Ok(found) => found,
                 Err(error) => return Ok(Err(error)),
             };
-            let known = met.lock().get(&topic).cloned().flatten();
-            let saved = match (known, &found) {
-                (Some(known), _) => Some(known),
-                (None, Some(found)) => Some(
-                    transact!(context.store, Write, |tx| tx
-                        .save_layout(*queue, &topic, found, false)
-                        .await?)?
-                    .into(),
-                ),
-                // It may be hidden for a moment only, and its keys must not move.
-                (None, None) if met.lock().contains_key(&topic) => None,
-                (None, None) => transact!(context.store, Read, |tx| tx.layouts(*queue).await?)?
-                    .remove(&*topic)
-                    .map(Arc::new),
-            };
+            let met = topics.met.lock().get(&topic).cloned();
+            let was_met = met.is_some();
+            let saved =
+                match (met.flatten().or_else(|| topics.saved.get(&*topic).cloned().map(Arc::new)), &found) {
+                    (None, Some(found)) => Some(
+                        transact!(context.store, Write, |tx| tx
+                            .save_layout(*queue, &topic, found, false)
+                            .await?)?
+                        .into(),
+                    ),
+                    (saved, _) => saved,
+                };
             match saved.as_ref().zip(found).and_then(|(saved, found)| change(saved, &found)) {
-                Some(Change::Replaced) => changed.push(topic),
-                Some(Change::Grown) if self.can_grow(&topic).await? => changed.push(topic),
-                _ => _ = met.lock().insert(topic, saved),
+                Some(Change::Replaced) => changed.push(Changed { topic, was_met }),
+                Some(Change::Grown) if self.can_grow(&topic).await? => {
+                    changed.push(Changed { topic, was_met })
+                }
+                _ => _ = topics.met.lock().insert(topic, saved),
             }
         }
         Ok(Ok(changed))
@@ -151,7 +166,12 @@ impl Replica {
     }
 
     /// Comes between two terms. If it cannot be done now, a later term finds the change again.
-    pub(super) async fn change_layout(&self, lease: &mut Lease, topic: &str) -> Result<()> {
+    pub(super) async fn change_layout(
+        &self,
+        lease: &mut Lease,
+        Changed { topic, was_met }: &Changed,
+    ) -> Result<()> {
+        let topic = &**topic;
         let (Dispatcher { context, queue, .. }, broker) = (&*self.dispatcher, &self.broker.0);
         let saved = transact!(context.store, Write, |tx| match tx.acquire(lease).await? {
             Some(_) =>
@@ -177,7 +197,9 @@ impl Replica {
                 let is_moved = layout.topic.cluster != found.topic.cluster;
                 // Another name on the same cluster is a new destination, and the old one still has its records.
                 if is_moved || layout.topic.name == found.topic.name {
+                    // Records that a running term has put there are no sign of one.
                     let is_mirror = is_moved
+                        && !was_met
                         && broker.ends(&found).await.is_ok_and(|ends| ends.iter().any(|end| *end > 0));
                     let reach = if is_mirror { MIRROR_LAG } else { MARK_MARGIN };
                     tracing::warn!(
@@ -207,26 +229,40 @@ impl Replica {
         reach: Duration,
     ) -> Result<Option<Replaying>> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let (mut replaying, steps) = transact!(context.store, Read, |tx| {
-            let recent = Events::all().topic(topic).since(tx.now().await? - reach);
-            Replaying::of(&mut tx, *queue, recent, true).await?
-        })?;
+        let newest = async |range| {
+            let newest = transact!(context.store, Read, |tx| tx.events(&Events::all(), &range, 1).await?)?;
+            Ok::<_, crate::Error>(newest.first().map(|event| event.published_at))
+        };
+        let (now, (passed, _)) =
+            transact!(context.store, Read, |tx| (tx.now().await?, tx.saved_cursor(*queue).await?))?;
+        // The old topic may have been out of reach for a while.
+        let since = (newest(0..=passed).await?.unwrap_or(now) - reach).max(now - MARK_MARGIN);
+        let recent = Events::all().topic(topic).since(since);
+        let (mut replaying, steps) =
+            transact!(context.store, Read, |tx| Replaying::of(&mut tx, *queue, recent, true).await?)?;
+        let mut is_cut = false;
         for range in &steps {
-            transact!(context.store, Read, |tx| replaying.search(&mut tx, range).await?)?;
+            if newest(range.clone()).await? >= Some(since) {
+                transact!(context.store, Read, |tx| replaying.search(&mut tx, range).await?)?;
+                is_cut |= replaying.keep_latest();
+            }
             if !transact!(context.store, Write, |tx| tx.save(lease, &Progress::default()).await?)? {
                 return Ok(None);
             }
-            if replaying.runs() > MOST_RUNS {
-                replaying.widen();
-            }
+        }
+        if is_cut {
+            tracing::error!(
+                topic,
+                "its events lie in too many stretches of the log, and only the latest are sent again"
+            );
         }
         Ok(Some(replaying))
     }
 }
 
 /// Returns the topics that have not been met.
-fn attach_known(met: &Met, page: &mut Page) -> Vec<Arc<str>> {
-    let (met, mut new) = (met.lock(), Vec::new());
+fn attach_known(topics: &Topics, page: &mut Page) -> Vec<Arc<str>> {
+    let (met, mut new) = (topics.met.lock(), Vec::new());
     for events in page.events.chunk_by_mut(|(_, one), (_, next)| one.topic == next.topic) {
         match met.get(&events[0].1.topic) {
             Some(layout) => events.iter_mut().for_each(|(_, record)| record.layout.clone_from(layout)),

@@ -123,8 +123,8 @@ pub(super) async fn lead(replica: &Replica, lease: &mut Lease) -> Result<Ended> 
     if !is_local && !matches!(ended, Ok(Ended::Stopped)) {
         doubts.leave_unsaved(window.into_inner().unsaved());
     }
-    for topic in changed.iter().filter(|_| matches!(ended, Ok(Ended::Stopped))) {
-        dispatcher.context.stop.run_until_cancelled(replica.change_layout(lease, topic)).await.transpose()?;
+    for each in changed.iter().filter(|_| matches!(ended, Ok(Ended::Stopped))) {
+        dispatcher.context.stop.run_until_cancelled(replica.change_layout(lease, each)).await.transpose()?;
     }
     ended
 }

@@ -102,7 +102,8 @@ impl Replica {
 
     async fn stand_by(&self) -> Result<()> {
         let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let mut lease = Lease::new(*queue, context.process.id, context.process.lease);
+        let mut lease =
+            Lease::new(*queue, context.process.id, context.process.lease, self.filter.splits_keys());
         tokio::select! {
             stopped = self.lead_when_possible(&mut lease) => stopped?,
             never = self.follow_strays() => never,

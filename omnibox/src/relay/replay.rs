@@ -41,7 +41,7 @@ pub(crate) struct Replaying {
     /// The keys of wanted events must be followed.
     follows_keys: bool,
     /// A filter may pass over a key's latest event, so all later ones are read again.
-    pub(super) is_filtered: bool,
+    is_filtered: bool,
     /// The relay's cursor at the start.
     passed: i64,
     gaps: Vec<(i64, i64)>,
@@ -69,7 +69,7 @@ impl Replaying {
         let steps = tx.log_steps(*wanted.positions.start()..=top).await?;
         let (strays, keys, runs, events, oldest) = Default::default();
         let follows_keys = keeps_last && !wanted.is_open_ended();
-        let (is_filtered, is_open) = (false, false);
+        let (is_filtered, is_open) = (tx.splits_keys(relay).await?, false);
         Ok((
             Self {
                 relay,
@@ -109,12 +109,9 @@ impl Replaying {
         self.keys.len()
     }
 
-    /// From here on it takes every event, as one run with those that it has.
-    pub(super) fn widen(&mut self) {
-        self.runs =
-            Vec::from_iter(self.runs.first().zip(self.runs.last()).map(|(first, last)| (first.0, last.1)));
-        self.wanted = Events::all();
-        self.is_open = true;
+    /// Drops the oldest stretches beyond the limit, and returns whether there were any.
+    pub(super) fn keep_latest(&mut self) -> bool {
+        self.runs.drain(..self.runs.len().saturating_sub(MOST_RUNS)).len() > 0
     }
 
     pub(crate) async fn search(&mut self, tx: &mut Tx<'_>, range: &RangeInclusive<i64>) -> sqlx::Result<()> {
@@ -163,12 +160,11 @@ impl Replaying {
             self.is_open = false;
             self.search(tx, &(low..=high)).await?;
         }
-        // A held key's latest event is stored, and has yet to be sent.
-        self.keys.retain(|_, latest| latest.is_missing);
-        for lane in tx.held_lanes(self.relay).await?.iter().filter(|_| !self.follows_keys || self.events == 0)
-        {
-            self.keys.remove(lane);
+        // Unless the replay is stored behind it, a held key's latest event has yet to be sent.
+        if self.events == 0 {
+            tx.held_lanes(self.relay).await?.iter().for_each(|lane| _ = self.keys.remove(lane));
         }
+        self.keys.retain(|_, latest| latest.is_missing);
         self.runs.extend(self.keys.values().map(|latest| (latest.position, latest.position)));
         tx.reopen(self.relay, &self.runs).await
     }

@@ -99,7 +99,6 @@ impl Replica {
         );
         let (mut replaying, steps) =
             transact!(context.store, Read, |tx| Replaying::after(&mut tx, *queue, strays.clone()).await?)?;
-        replaying.is_filtered = self.filter.splits_keys();
         for range in &steps {
             transact!(context.store, Read, |tx| replaying.search(&mut tx, range).await?)?;
         }

@@ -30,7 +30,7 @@ pub use database::Database;
 pub use groups::LostRange;
 pub(crate) use groups::{
     Again, Basis, Checkpoint, Erasures, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader, Seen, Table,
-    Witnesses, witnessed,
+    Whose, Witnesses, witnessed,
 };
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
 pub use log::{Capture, Events, LoggedEvent, Operation, Published};

@@ -224,7 +224,7 @@ impl Tx<'_> {
         routes: &[(String, Registration)],
     ) -> sqlx::Result<()> {
         self.query(
-            "INSERT INTO omnibox.streams (queue, topic) SELECT DISTINCT $1, topic FROM {rows topic=$2}
+            "INSERT INTO omnibox.streams (queue, topic, upgraded_at) SELECT DISTINCT $1, topic, CAST(NULL AS bigint) FROM {rows topic=$2}
              WHERE topic NOT IN (SELECT topic FROM omnibox.streams WHERE queue = $1)",
         )
         .bind(queue.0)

@@ -13,17 +13,21 @@ type Acknowledge = Arc<dyn Fn(i64) + Send + Sync>;
 
 /// How far the group is known to have come in each partition of a topic.
 #[derive(Default)]
-pub(crate) struct Reached(Mutex<HashMap<i32, i64>>);
+pub(crate) struct Reached {
+    offsets: Mutex<HashMap<i32, i64>>,
+    /// Partitions that wait take turns to ask.
+    pub turn: tokio::sync::Mutex<()>,
+}
 
 impl Reached {
     pub(crate) fn note(&self, partition: i32, offset: i64) {
-        let mut all = self.0.lock();
+        let mut all = self.offsets.lock();
         let known = all.entry(partition).or_default();
         *known = offset.max(*known);
     }
 
     pub(crate) fn has(&self, Barrier { partition, offset }: Barrier) -> bool {
-        self.0.lock().get(&partition).copied().unwrap_or(0) >= offset
+        self.offsets.lock().get(&partition).copied().unwrap_or(0) >= offset
     }
 }
 

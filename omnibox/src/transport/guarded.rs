@@ -49,34 +49,32 @@ impl Guarded {
         guarded_send(self.timeout, call).await
     }
 
-    /// A publisher that fails on many keys and succeeds on none is out, whether or not it says so.
-    fn blame(&self, record: &Record, result: HandlerResult) -> HandlerResult {
+    /// Returns whether it has failed on many keys and succeeded on none, which is an outage whether or not it says so.
+    fn note(&self, record: &Record, result: &HandlerResult) -> bool {
         let mut failing = self.failing.lock();
-        match result {
-            Ok(()) => failing.clear(),
-            Err(error) if error.outcome() == Outcome::Failed => {
-                if failing.len() < OUTAGE_KEYS {
-                    let key = record.key().or(record.id().map(str::as_bytes)).unwrap_or_default();
-                    failing.insert(digest(&[record.topic().as_bytes(), key]));
-                }
-                return Err(if failing.len() < OUTAGE_KEYS { error } else { HandlerError::transient(error) });
+        match Outcome::of(result) {
+            Outcome::Done => failing.clear(),
+            Outcome::Failed if failing.len() < OUTAGE_KEYS => {
+                let key = record.key().or(record.id().map(str::as_bytes)).unwrap_or_default();
+                failing.insert(digest(&[record.topic().as_bytes(), key]));
             }
-            Err(_) => {}
+            _ => {}
         }
-        result
+        failing.len() == OUTAGE_KEYS
     }
 
-    /// One result for each record.
+    async fn publish(&self, record: &Record) -> HandlerResult {
+        self.guard(async { self.publisher.publish(record).await }).await
+    }
+
+    /// One result for each record. Those that fail are stored even in an outage, so that they stop no others.
     async fn send_batch(&self, records: &[Record]) -> Vec<HandlerResult> {
-        if let [record] = records {
-            return vec![self.send_alone(record).await];
-        }
-        let results = self.publish_batch(records).await;
-        if results.iter().any(Result::is_ok) {
-            self.failing.lock().clear();
-            return results;
-        }
-        records.iter().zip(results).map(|(record, result)| self.blame(record, result)).collect()
+        let results = match records {
+            [record] => vec![self.publish(record).await],
+            _ => self.publish_batch(records).await,
+        };
+        records.iter().zip(&results).for_each(|(record, result)| _ = self.note(record, result));
+        results
     }
 
     async fn publish_batch(&self, records: &[Record]) -> Vec<HandlerResult> {
@@ -162,7 +160,9 @@ impl Broker for Guarded {
     }
 
     async fn send_alone(&self, record: &Record) -> HandlerResult {
-        self.blame(record, self.guard(async { self.publisher.publish(record).await }).await)
+        let result = self.publish(record).await;
+        let is_out = self.note(record, &result) && Outcome::of(&result) == Outcome::Failed;
+        if is_out { result.map_err(HandlerError::transient) } else { result }
     }
 }
 

@@ -78,7 +78,7 @@ async fn what_a_cautious_translation_repeats_is_left_to_an_operator() {
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn what_was_unread_in_a_topic_that_is_created_again_is_sent_again() {
     let world = world(2).await;
-    let (_relay, group) = (
+    let (relay, group) = (
         Service { group: None, ..Service::of(&world) }.start(),
         world.consume(world.handlers(|_| Ok(()))).await,
     );
@@ -88,6 +88,9 @@ async fn what_was_unread_in_a_topic_that_is_created_again_is_sent_again() {
     world.write(steps(100..200)).await;
     eventually!(world.number("position FROM omnibox.relays").await == 200);
 
+    // Its successor has no event of the topic to read.
+    relay.signal(rustix::process::Signal::TERM).await.success();
+    let _relay = world.relay().await;
     world.broker.delete_topic("steps").await;
     world.broker.create_topic("steps", 3).await;
     let _group = world.consume(world.handlers(|_| Ok(()))).await;

@@ -194,3 +194,21 @@ async fn operators_and_pruning_race_with_live_work() {
     world.check().await;
     assert!(world.count("omnibox.actions WHERE action = 'replay'").await > 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replay_ends_on_the_latest_event_that_a_relays_filter_takes() {
+    let (world, queue) = (World::new().await, crate::support::MemoryQueue::default());
+    let draft = |event_type, n| omnibox::Draft::json("steps", event_type, 1, &n).unwrap().key("k");
+    world.publish([draft("a", 1), draft("a", 2), draft("b", 3)]).await;
+    let _relay = Running::start(
+        world.builder().relay_with(Relay::default().event_types(["a"]).publisher(queue.clone())),
+    )
+    .await;
+    eventually!(world.number("position FROM omnibox.relays").await == 3);
+    world.admin.replay("default", Events::all().positions(1..=1)).await.unwrap();
+    eventually!(world.count("omnibox.gaps").await == 0);
+    assert_eq!(
+        Vec::from_iter(queue.records().iter().flat_map(|record| record.value().unwrap().to_vec())),
+        b"1212"
+    );
+}

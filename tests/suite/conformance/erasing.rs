@@ -52,6 +52,9 @@ async fn a_rewind_does_not_bring_an_erased_key_back() {
     world.publish([of("north", 1), of("south", 2), Draft::new(&step("other", 3)).unwrap()]).await;
     eventually!(world.broker.committed("steps", &world.group) == records - 1);
     world.admin.erase_for_tenant("steps", "1001", "south").await.unwrap();
+    // Where the log is another service's, nothing tells who has the key.
+    world.execute("DELETE FROM omnibox.log WHERE position = 1").await;
+    world.admin.erase("steps", "1001").await.unwrap();
     world.publish([of("south", 4)]).await;
     eventually!(world.broker.committed("steps", &world.group) == records);
     world.admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap();

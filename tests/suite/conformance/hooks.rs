@@ -138,3 +138,29 @@ async fn a_hook_that_reports_an_outage_has_its_message_wait_and_spends_nothing()
     eventually!(world.stored().await.is_empty());
     assert_eq!(world.effects().await["a"], [1, 2], "the copy is known once its id can be read");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_id_that_a_hook_replaces_drops_nothing_while_the_hook_is_out() {
+    let (world, fault) = (World::new().await, Fault::default());
+    let of = |tenant: &str, n| step("a", n).raw().header("event_id", "1").header("tenant_id", tenant);
+    let with_tenant = |out: Option<Fault>| {
+        world.settings().read_with(move |record| {
+            out.iter().try_for_each(Fault::check).transient()?;
+            record.set_id(format!("{:?}{}", record.headers().get("tenant_id"), record.id()));
+            Ok(())
+        })
+    };
+    world.broker.produce("steps", [of("east", 1)]).await;
+    let storing = consume(&world, with_tenant(None).land_only(), true).await;
+    eventually!(world.stored().await.len() == 1);
+    storing.stop().await;
+
+    world.broker.produce("steps", [of("north", 2), of("south", 3), of("east", 1)]).await;
+    let _service = consume(&world, with_tenant(Some(fault.clone())), true).await;
+    eventually!(
+        world.stored().await.len() == 4 && world.number("max(failures) FROM omnibox.messages").await > 2
+    );
+    fault.mend();
+    eventually!(world.stored().await.is_empty());
+    assert_eq!(world.effects().await["a"], [1, 2, 3]);
+}

@@ -227,9 +227,14 @@ async fn plain_errors_on_many_keys_with_no_success_are_an_outage() {
     });
     let steps = Vec::from_iter((0..100).map(|n| step(n % 20, n)));
     world.publish(&steps).await;
-    let _relay = start(&world, Relay::default(), publisher).await;
-    // More than would spend three attempts of each key.
-    eventually!(calls.load(SeqCst) > 4 * 20);
+    let publisher = Arc::new(publisher);
+    let relay = || Relay::default().publisher(publisher.clone()).retry(quick_retry(20));
+    let _replicas = [
+        Running::start(world.builder().relay_with(relay())).await,
+        Running::start(world.builder().relay_with(relay())).await,
+    ];
+    // More than would spend the attempts of each key.
+    eventually!(calls.load(SeqCst) > 22 * 20);
     assert!(world.unsent().await.iter().all(|unsent| unsent.state == MessageState::Waiting));
     fault.mend();
     eventually!(queue.records().len() == 100);

@@ -7,16 +7,13 @@ use crate::support::{Fault, MemoryQueue, Running, Step, Verdict, World, eventual
 
 const EVENTS: i64 = 3000;
 
-/// Refuses every step until it is mended. It takes pings, so that is no outage.
+/// Refuses every step until it is mended.
 #[derive(Clone, Default)]
 struct Refusing(Fault, MemoryQueue);
 
 #[async_trait]
 impl Publisher for Refusing {
     async fn publish(&self, record: &Record) -> HandlerResult {
-        if record.topic() == "pings" {
-            return Ok(());
-        }
         self.0.check()?;
         self.1.publish(record).await
     }
@@ -28,10 +25,7 @@ async fn long_lanes_and_many_short_ones_take_far_fewer_transactions_than_events(
     let relay = || Relay::default().publisher(publisher.clone()).concurrency(8);
     world.write((0..EVENTS).map(|n| step(if n % 3 == 0 { n } else { -(n % 2) - 1 }, n))).await;
     let storing = Running::start(world.builder().relay_with(relay())).await;
-    eventually!({
-        world.publish([omnibox::Draft::json("pings", "ping", 1, &()).unwrap()]).await;
-        world.count("omnibox.messages").await == EVENTS
-    });
+    eventually!(world.count("omnibox.messages").await == EVENTS);
     storing.stop().await;
     world.execute("UPDATE omnibox.holds SET due_at = now(), needs = 'steps'").await;
     world
@@ -45,7 +39,7 @@ async fn long_lanes_and_many_short_ones_take_far_fewer_transactions_than_events(
 
     publisher.0.mend();
     let sending = Running::start(world.builder().relay_with(relay())).await;
-    eventually!(publisher.1.records().len() == EVENTS as usize);
+    eventually!(sending.stats.relayed() == EVENTS as u64);
     sending.stop().await;
     let transactions = world.number("count(DISTINCT xid::text) FROM deletions").await;
     assert!(transactions < EVENTS / 4, "{transactions}");

@@ -8,15 +8,32 @@ use crate::{
     store::{QueueId, Reader, StreamId, Tx},
 };
 
-/// Of one partition: for each key, offsets below which it is erased, each for one tenant or all.
+/// Whose records of a key are meant.
+#[derive(Clone, Copy)]
+pub(crate) enum Whose<'a> {
+    All,
+    Tenant(Option<&'a str>),
+}
+
+impl Whose<'_> {
+    fn stored(self) -> String {
+        match self {
+            Self::All => "all".into(),
+            Self::Tenant(None) => "no tenant".into(),
+            Self::Tenant(Some(tenant)) => format!("tenant {tenant}"),
+        }
+    }
+}
+
+/// Of one partition: for each key, the offsets below which it is erased, and for whom.
 #[derive(Default)]
-pub(crate) struct Erasures(HashMap<Lane, Vec<(i64, Option<String>)>>);
+pub(crate) struct Erasures(HashMap<Lane, Vec<(i64, String)>>);
 
 impl Erasures {
     pub(crate) fn cover(&self, message: &Message) -> bool {
-        let covers = |(below, tenant): &(i64, Option<String>)| {
+        let covers = |(below, whose): &(i64, String)| {
             message.origin.offset < *below
-                && (tenant.is_none() || tenant.as_deref() == message.header(TENANT_ID))
+                && [Whose::All, Whose::Tenant(message.header(TENANT_ID))].map(Whose::stored).contains(whose)
         };
         self.0.get(&message.lane).is_some_and(|all| all.iter().any(covers))
             && message.kind() != Kind::Tombstone
@@ -29,21 +46,21 @@ impl Tx<'_> {
         &mut self,
         topic: &str,
         lane: Lane,
-        tenant: Option<&str>,
+        whose: Whose<'_>,
     ) -> sqlx::Result<()> {
         let query = self.query(
-            "INSERT INTO omnibox.erasures (stream, number, below, lane, tenant)
+            "INSERT INTO omnibox.erasures (stream, number, below, lane, whose)
              SELECT stream.id, number, next_offset, $2, $3
              FROM omnibox.streams AS stream JOIN omnibox.partitions ON stream = stream.id
              WHERE topic = $1 AND topic_name IS NOT NULL AND next_offset > 0 ON CONFLICT DO NOTHING",
         );
-        query.bind(topic).bind(lane.0).bind(tenant.unwrap_or_default()).run().await
+        query.bind(topic).bind(lane.0).bind(whose.stored()).run().await
     }
 
     /// Those that a reader will meet from this offset on. There are none unless it has gone back.
     pub(crate) async fn erasures(&mut self, reader: Reader, first: i64) -> sqlx::Result<Erasures> {
         let query = self.query(
-            "SELECT lane, below, nullif(tenant, '') FROM omnibox.erasures WHERE stream = $1 AND number = $2 AND below > $3",
+            "SELECT lane, below, whose FROM omnibox.erasures WHERE stream = $1 AND number = $2 AND below > $3",
         );
         let mut all = Erasures::default();
         let each = |row: crate::store::query::Row| {

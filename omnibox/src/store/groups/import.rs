@@ -64,7 +64,7 @@ impl Tx<'_> {
             .run()
             .await?;
         self.query(
-            "INSERT INTO omnibox.streams (queue, topic) VALUES ($1, '')
+            "INSERT INTO omnibox.streams (queue, topic, upgraded_at) VALUES ($1, '', NULL)
              ON CONFLICT (queue, topic) DO UPDATE SET topic = '' RETURNING id",
         )
         .bind(queue.0)

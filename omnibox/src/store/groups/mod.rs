@@ -9,7 +9,7 @@ mod rewind;
 mod witnesses;
 
 pub(crate) use checkpoints::{Checkpoint, MARK_MARGIN};
-pub(crate) use erasures::Erasures;
+pub(crate) use erasures::{Erasures, Whose};
 pub(crate) use import::Table;
 pub(crate) use marks::{MarkAhead, Seen};
 pub use partitions::LostRange;

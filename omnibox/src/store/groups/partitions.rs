@@ -14,6 +14,9 @@ use crate::{
     store::{QueueId, StreamId, Tx, query::Row},
 };
 
+/// A timestamp that is further ahead is wrong, and must not put all later records in doubt.
+const CLOCK_SKEW_MS: i64 = 5 * 60_000;
+
 /// One stretch of reading one partition.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader {
@@ -126,10 +129,21 @@ impl Tx<'_> {
             let forget = self.query(
                 "UPDATE omnibox.partitions
                  SET reader = NULL, next_offset = NULL, leader_epoch = NULL, began_at = NULL, upgraded_offset = NULL,
-                    replaced_until = unnamed_until, mirrored = $3
+                    mirrored = $3,
+                    replaced_until = CASE
+                        WHEN unnamed_until > {millis} + $4 THEN {millis} + $4
+                        WHEN upgraded_offset > 0
+                            THEN coalesce(unnamed_until, (SELECT upgraded_at FROM omnibox.streams WHERE id = stream))
+                        ELSE coalesce(unnamed_until, replaced_until) END
                  WHERE stream = (SELECT id FROM omnibox.streams WHERE queue = $1 AND topic = $2)",
             );
-            forget.bind(group.0).bind(name).bind(continuity == Continuity::Moved).run().await?;
+            forget
+                .bind(group.0)
+                .bind(name)
+                .bind(continuity == Continuity::Moved)
+                .bind(CLOCK_SKEW_MS)
+                .run()
+                .await?;
             self.forget_erasures(group, name).await?;
         }
         if saved.id == *found {

@@ -37,7 +37,7 @@ impl Tx<'_> {
         // As when routes are added, which would fail on a row that came meanwhile.
         self.lock_schema().await?;
         let query =
-            self.query("INSERT INTO omnibox.streams (queue, topic) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            self.query("INSERT INTO omnibox.streams (queue, topic, upgraded_at) VALUES ($1, $2, NULL) ON CONFLICT DO NOTHING");
         query.bind(queue.0).bind(topic).run().await
     }
 }

@@ -12,6 +12,8 @@ pub(crate) struct Lease {
     pub queue: QueueId,
     pub holder: Uuid,
     pub length: Duration,
+    /// Whether its holder's filter may take some events of a key and not others.
+    splits_keys: bool,
     epoch: Uuid,
     /// The position that was saved last. No stored gap is above it.
     saved: i64,
@@ -19,8 +21,8 @@ pub(crate) struct Lease {
 
 impl Lease {
     /// Not held yet.
-    pub(crate) fn new(queue: QueueId, holder: Uuid, length: Duration) -> Self {
-        Self { queue, holder, length, epoch: Uuid::nil(), saved: 0 }
+    pub(crate) fn new(queue: QueueId, holder: Uuid, length: Duration, splits_keys: bool) -> Self {
+        Self { queue, holder, length, splits_keys, epoch: Uuid::nil(), saved: 0 }
     }
 }
 
@@ -50,7 +52,7 @@ impl Tx<'_> {
         lease.epoch = Uuid::new_v4();
         let passed = self
             .query(
-                "UPDATE omnibox.relays SET holder = $2, epoch = $3, lease_until = {now+ $4}
+                "UPDATE omnibox.relays SET holder = $2, epoch = $3, lease_until = {now+ $4}, splits_keys = $6
                  WHERE queue = $1 AND (holder IS NULL OR holder = $2 OR lease_until < {now}) AND {current $1 $5}
                  RETURNING position, event_id",
             )
@@ -58,7 +60,7 @@ impl Tx<'_> {
             .bind(lease.holder)
             .bind(lease.epoch)
             .bind(lease.length.as_secs_f64())
-            .bind(lease.queue.1)
+            .bind(lease.queue.1).bind(lease.splits_keys)
             .optional(|row| Ok(Some(row.get(0)?).zip(row.get(1)?)))
             .await?;
         let Some(passed) = passed else { return Ok(None) };
@@ -123,6 +125,15 @@ impl Tx<'_> {
     pub(crate) async fn saved_cursor(&mut self, relay: QueueId) -> sqlx::Result<(i64, Vec<(i64, i64)>)> {
         let position = self.query("SELECT position FROM omnibox.relays WHERE queue = $1").bind(relay.0);
         Ok((position.optional(|row| row.get(0)).await?.unwrap_or(0), self.gaps(relay).await?))
+    }
+
+    pub(crate) async fn splits_keys(&mut self, relay: QueueId) -> sqlx::Result<bool> {
+        Ok(self
+            .query("SELECT 1 FROM omnibox.relays WHERE queue = $1 AND splits_keys")
+            .bind(relay.0)
+            .count()
+            .await?
+            > 0)
     }
 
     async fn gaps(&mut self, relay: QueueId) -> sqlx::Result<Vec<(i64, i64)>> {
