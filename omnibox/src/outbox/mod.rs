@@ -1,9 +1,11 @@
 //! Publishing inside the caller's transaction.
 
 mod promote;
+mod served;
 
 use futures_util::future::BoxFuture;
 pub(crate) use promote::promote;
+pub(crate) use served::Served;
 use sqlx::{Pool, Transaction};
 use tracing::Span;
 use uuid::Uuid;
@@ -21,10 +23,13 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Outbox {
     schema: Schema,
+    /// Else it is the default, perhaps by mistake.
+    is_chosen: bool,
 }
 
 impl Outbox {
-    /// The outbox in the default schema, `omnibox`.
+    /// The outbox in the default schema, `omnibox`. It refuses to publish where no relay reads that, and a service of this
+    /// process has another schema of the same database.
     pub fn new() -> Self {
         Self::default()
     }
@@ -38,7 +43,7 @@ impl Outbox {
     }
 
     pub(crate) fn of(schema: Schema) -> Self {
-        Self { schema }
+        Self { schema, is_chosen: true }
     }
 
     /// Publishes one event, given as `&event` or as a [`Draft`].
@@ -55,7 +60,7 @@ impl Outbox {
         let prepared = prepare(event, Some(&writer));
         Box::pin(async move {
             let (draft, _span) = prepared?;
-            Ok(append(writer, &[draft]).await?[0])
+            Ok(append(writer, &[draft], self.is_chosen).await?[0])
         })
     }
 
@@ -73,7 +78,7 @@ impl Outbox {
             events.into_iter().map(|event| prepare(event, Some(&writer))).collect();
         Box::pin(async move {
             let (drafts, _spans) = prepared?;
-            append(writer, &drafts).await
+            append(writer, &drafts, self.is_chosen).await
         })
     }
 
@@ -87,10 +92,11 @@ impl Outbox {
         pool: &Pool<DB>,
         event: impl IntoDraft,
     ) -> BoxFuture<'static, Result<Published>> {
+        let is_chosen = self.is_chosen;
         let (store, prepared) = (Store::new(pool.clone(), self.schema.clone()), prepare(event, None));
         Box::pin(async move {
             let (draft, _span) = prepared?;
-            transact!(store, Write, |tx| append(tx.writer(), &[draft]).await?[0])
+            transact!(store, Write, |tx| append(tx.writer(), &[draft], is_chosen).await?[0])
         })
     }
 
@@ -117,18 +123,21 @@ fn prepare(event: impl IntoDraft, writer: Option<&Writer<'_>>) -> Result<(Draft,
 }
 
 /// Writes all but the quiet ones, which only seem to be published.
-async fn append(mut writer: Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
+async fn append(mut writer: Writer<'_>, drafts: &[Draft], is_chosen: bool) -> Result<Vec<Published>> {
     if !drafts.iter().any(|draft| draft.quiet) {
-        return write(&mut writer, drafts).await;
+        return write(&mut writer, drafts, is_chosen).await;
     }
     let loud: Vec<_> = drafts.iter().filter(|draft| !draft.quiet).cloned().collect();
-    let mut written = write(&mut writer, &loud).await?.into_iter();
+    let mut written = write(&mut writer, &loud, is_chosen).await?.into_iter();
     let dropped = |draft: &Draft| draft.quiet.then_some(Published { id: draft.id, repeated: false });
     Ok(drafts.iter().filter_map(|draft| dropped(draft).or_else(|| written.next())).collect())
 }
 
-async fn write(writer: &mut Writer<'_>, drafts: &[Draft]) -> Result<Vec<Published>> {
+async fn write(writer: &mut Writer<'_>, drafts: &[Draft], is_chosen: bool) -> Result<Vec<Published>> {
     let published = writer.append(drafts).await.map_err(|error| writer.schema().explain(error))?;
+    if !is_chosen {
+        served::ensure_relayed(writer).await?;
+    }
     PUBLISHED.notify_waiters();
     if drafts.iter().any(Draft::is_delayed) {
         promote::DELAYED.notify_waiters();

@@ -10,6 +10,7 @@ use crate::{
     dispatch::Policy,
     inbox::RegisteredGroup,
     observe::{Health, Stats},
+    outbox::Served,
     relay::RegisteredRelay,
     router::Router,
     schema::names::is_label,
@@ -187,6 +188,7 @@ impl<DB: Database> Builder<DB> {
         }
         Ok(Omnibox {
             store,
+            _served: Served::new(&schema),
             outbox: Outbox::of(schema),
             stats: Stats::default(),
             lease: self.lease,
@@ -260,8 +262,8 @@ fn policy_mistakes(policy: &Policy) -> impl Iterator<Item = &'static str> {
         (!(1..=MAX_CONCURRENCY).contains(concurrency)).then_some("needs a concurrency from 1 to 10,000"),
     ]
     .into_iter()
-    .flatten()
     .chain(HandlerPolicy::new().timeout(*timeout).retry(*retry).mistakes())
+    .flatten()
 }
 
 impl<DB: Database> fmt::Debug for Builder<DB> {

@@ -32,6 +32,7 @@ use crate::{
 pub struct Omnibox {
     store: Store,
     outbox: Outbox,
+    _served: crate::outbox::Served,
     stats: Stats,
     lease: Duration,
     health: Health,

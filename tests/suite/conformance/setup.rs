@@ -109,3 +109,21 @@ async fn start_up_reports_every_mistake_at_once() {
     }
     assert!(!text.contains("hunter2"), "{text}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_default_outbox_is_refused_where_only_another_schema_is_relayed() {
+    let (world, elsewhere) = (World::new().await, World::new().await);
+    let service = world.builder().schema("billing").migrate().relay().build().await.unwrap();
+    let publish = async |outbox: omnibox::Outbox, world: &World| {
+        outbox.publish_standalone(&world.pool, &crate::support::step("a", 1)).await
+    };
+    let refused = publish(omnibox::Outbox::new(), &world).await.unwrap_err().to_string();
+    assert!(refused.contains(r#"`Outbox::in_schema("billing")`"#), "{refused}");
+    assert_eq!(world.count("omnibox.log").await, 0);
+
+    publish(service.outbox(), &world).await.unwrap();
+    publish(omnibox::Outbox::in_schema("omnibox").unwrap(), &world).await.unwrap();
+    publish(omnibox::Outbox::new(), &elsewhere).await.unwrap();
+    drop(world.builder().relay().build().await.unwrap());
+    publish(omnibox::Outbox::new(), &world).await.unwrap();
+}

@@ -111,6 +111,20 @@ impl<'a> Writer<'a> {
         each_driver!(AnyConnection, &self.connection, |_inner, dialect| dialect)
     }
 
+    /// Whether the database also has the `other` schema, and no relay has ever read ours.
+    pub(crate) async fn is_unread_beside(&mut self, other: &Schema) -> sqlx::Result<bool> {
+        // A failure would abort the caller's transaction, and its role may have no right but to publish.
+        let is_there = self.query(match self.dialect() {
+            Dialect::Postgres => {
+                "SELECT 1 FROM pg_class JOIN pg_namespace AS schema ON schema.oid = relnamespace
+                 WHERE nspname = $1 AND relname = 'relays' AND has_table_privilege('omnibox.relays', 'SELECT')"
+            }
+            Dialect::Sqlite => "SELECT 1 FROM sqlite_schema WHERE name = $1 || '_relays'",
+        });
+        Ok(is_there.bind(other.name()).count().await? > 0
+            && self.query("SELECT 1 FROM omnibox.relays LIMIT 1").count().await? == 0)
+    }
+
     /// Writes drafts that have passed their checks, in order, and says what became of each.
     pub(crate) async fn append(&mut self, drafts: &[Draft]) -> sqlx::Result<Vec<Published>> {
         let mut published: Vec<_> =
