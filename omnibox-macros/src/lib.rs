@@ -3,6 +3,7 @@
 mod event;
 mod handler;
 mod library;
+mod name;
 
 use proc_macro::TokenStream;
 

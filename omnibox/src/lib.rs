@@ -125,12 +125,13 @@ mod manual {
 pub mod __private {
     #[cfg(feature = "runtime")]
     pub use crate::router::generated::{
-        AnyVersion, Declaration, Declared, HandlerSet, OneVersion, Tombstones, collect_handlers, mount,
-        submit_handler,
+        AnyVersion, Declaration, Declared, HandlerSet, KeepOneHandlerForEachRoute, Nameless, NamesOf,
+        OneVersion, Tombstones, collect_handlers, mount, submit_handler,
     };
     pub use crate::schema::derived::{
         Derived, DerivesJsonSchema, HasTopic, LinkedEvent, MigratesTo, OnlyOneVersionMayMigrateFrom, Step,
         assert_event_topic, assert_event_type, assert_event_version, assert_migration, derived, key_by,
         link_event, step,
     };
+    pub use crate::schema::inspection::{Field, Hidden, Inspection, Visible};
 }

@@ -2,7 +2,7 @@ include!("../orders.rs");
 
 omnibox::handlers!(state = App, database = sqlx::Postgres);
 
-#[event_handler(topic = "orders", version = 1)]
+#[event_handler(topic = "orders", version = any)]
 async fn bill(_event: Event<OrderPlaced>) -> HandlerResult {
     Ok(())
 }

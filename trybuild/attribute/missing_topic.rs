@@ -2,7 +2,7 @@ include!("../orders.rs");
 
 omnibox::handlers!(state = App, database = sqlx::Postgres);
 
-#[event_handler(event_type = "order.placed", version = 1)]
+#[event_handler(event_type = "order.placed", version = any)]
 async fn bill(_event: Event<OrderPlaced>) -> HandlerResult {
     Ok(())
 }

@@ -2,7 +2,7 @@ include!("../orders.rs");
 
 omnibox::handlers!(state = App, database = sqlx::Postgres);
 
-#[event_handler(topic = "orders", event_type = "order.placed")]
+#[event_handler(topic = "orders", event_type = any)]
 async fn bill(_event: Event<OrderPlaced>) -> HandlerResult {
     Ok(())
 }

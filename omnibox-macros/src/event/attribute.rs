@@ -1,17 +1,19 @@
 //! The `#[event(..)]` attribute on the type. The library judges the names in it.
 
 use quote::ToTokens;
-use syn::{
-    DeriveInput, Error, ExprPath, LitInt, LitStr, Meta, Token, TypePath, meta::ParseNestedMeta, parse::Parse,
-};
+use syn::{DeriveInput, Error, ExprPath, LitInt, Meta, Token, TypePath, meta::ParseNestedMeta, parse::Parse};
 
+use crate::name::Name;
+
+const NAME: &str = "a string, or a constant that is one";
 const EXAMPLE: &str = r#"#[event(event_type = "order.placed", version = 1)]"#;
 
 pub(super) struct Attribute {
-    pub topic: Option<LitStr>,
-    pub event_type: LitStr,
+    pub topic: Option<Name>,
+    pub event_type: Name,
     pub version: LitInt,
     pub migrates_from: Option<TypePath>,
+    pub starts_anew: bool,
     pub key: Option<ExprPath>,
 }
 
@@ -24,16 +26,23 @@ impl Attribute {
         };
 
         let (mut topic, mut event_type, mut migrates_from, mut key) = (None, None, None, None);
-        let mut version: Option<LitInt> = None;
+        let (mut version, mut starts_anew) = (None::<LitInt>, None);
         for attribute in &attributes {
             if !matches!(attribute.meta, Meta::List(_)) {
                 return Err(Error::new_spanned(&attribute.meta, format!("write `{EXAMPLE}`")));
             }
             attribute.parse_nested_meta(|meta| match meta.path.to_token_stream().to_string().as_str() {
-                "topic" => set(&mut topic, &meta, "a string", r#""orders""#),
-                "event_type" => set(&mut event_type, &meta, "a string", r#""order.placed""#),
+                "topic" => set(&mut topic, &meta, NAME, r#""orders""#),
+                "event_type" => set(&mut event_type, &meta, NAME, r#""order.placed""#),
                 "version" => set(&mut version, &meta, "a whole number", "1"),
                 "migrates_from" => set(&mut migrates_from, &meta, "a type, without quotes", "OrderPlacedV1"),
+                "starts_anew" if meta.input.peek(Token![=]) => {
+                    Err(meta.error("`starts_anew` takes no value: write the word alone"))
+                }
+                "starts_anew" => {
+                    starts_anew = Some(meta.path);
+                    Ok(())
+                }
                 "key" => set(
                     &mut key,
                     &meta,
@@ -41,8 +50,8 @@ impl Attribute {
                     "Self::order_id",
                 ),
                 unknown => Err(meta.error(format!(
-                    "unknown argument `{unknown}`: use `topic`, `event_type`, `version`, `migrates_from` or \
-                     `key`"
+                    "unknown argument `{unknown}`: use `topic`, `event_type`, `version`, `migrates_from`, \
+                     `starts_anew` or `key`"
                 ))),
             })?;
         }
@@ -61,7 +70,13 @@ impl Attribute {
             let message = "an event cannot migrate from itself: name the type of the version before it";
             return Err(Error::new_spanned(previous, message));
         }
-        Ok(Self { topic, event_type, version, migrates_from, key })
+        if let Some(word) = starts_anew.as_ref().filter(|_| migrates_from.is_some()) {
+            return Err(Error::new_spanned(
+                word,
+                "a version that has `migrates_from` does not start anew: keep one of the two",
+            ));
+        }
+        Ok(Self { topic, event_type, version, migrates_from, starts_anew: starts_anew.is_some(), key })
     }
 }
 

@@ -6,13 +6,14 @@ use syn::{DeriveInput, Error, Ident, TypePath, spanned::Spanned};
 
 use super::{
     attribute::Attribute,
+    inspection,
     key::{Key, KeyField},
 };
 use crate::library;
 
-pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> TokenStream {
-    let Attribute { topic, event_type, version, migrates_from, .. } = attribute;
-    let omnibox = library::path();
+pub(super) fn event(input: &DeriveInput, attribute: &Attribute, key: Option<&Key>) -> TokenStream {
+    let Attribute { topic, event_type, version, migrates_from, starts_anew, .. } = attribute;
+    let (name, omnibox) = (&input.ident, library::path());
     let private = quote!(#omnibox::__private);
     let check = |function: TokenStream, literal: &dyn ToTokens| {
         at(literal.span(), quote!(#private::#function(#literal);))
@@ -29,6 +30,7 @@ pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> T
         .map(|topic| quote!(impl #private::HasTopic for #name { const NAME: &'static str = #topic; }));
     let topic = option(topic.as_ref());
     let key_description = option(key.map(Key::description));
+    let (anew, inspected) = (starts_anew.then(|| quote!(.starting_anew())), inspection::of(input, &private));
     let key = key.map(|key| key_method(key, &omnibox));
 
     quote! {
@@ -39,7 +41,7 @@ pub(super) fn event(name: &Ident, attribute: &Attribute, key: Option<&Key>) -> T
                 const EVENT_TYPE: &'static str = #event_type;
                 const VERSION: u32 = #version;
                 const TOPIC: ::core::option::Option<&'static str> = #topic;
-                const DERIVED: #private::Derived<Self> = #private::derived::<#name>(#key_description, #step);
+                const DERIVED: #private::Derived<Self> = #private::derived::<#name>(#key_description, #step) #anew #inspected;
                 #key
             }
             #has_topic

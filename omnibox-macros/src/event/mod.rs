@@ -2,6 +2,7 @@
 
 mod attribute;
 mod expand;
+mod inspection;
 mod key;
 
 use proc_macro2::TokenStream;
@@ -24,5 +25,5 @@ fn implement(input: &DeriveInput) -> syn::Result<TokenStream> {
     }
     let attribute = Attribute::parse(input)?;
     let key = Key::find(input, attribute.key.as_ref())?;
-    Ok(expand::event(&input.ident, &attribute, key.as_ref()))
+    Ok(expand::event(input, &attribute, key.as_ref()))
 }

@@ -3,17 +3,15 @@
 //! Each check is a call that carries the span of the token it judges, so that its error lands there. All are
 //! in one static: the compiler reports a bound once per span and body, and evaluates no body that has errors.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{ext::IdentExt, spanned::Spanned};
+use syn::{Type, ext::IdentExt, spanned::Spanned};
 
 use super::{
     function::Function,
     route::{Route, Takes, Version},
 };
-use crate::library;
+use crate::{library, name::Name};
 
 pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     let omnibox = library::path();
@@ -29,8 +27,9 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
         Takes::AnyVersion(_) | Takes::AnyType => quote!(AnyVersion),
         Takes::Tombstones => quote!(Tombstones),
     };
-    let claim = claim(route, name.span());
-    let claim = quote_spanned!(name.span()=> const #claim: () = (););
+    let number =
+        route_number(route).map_or_else(|| quote!({ __HANDLER.route_number() }), |number| quote!(#number));
+    let claim = quote_spanned!(name.span()=> impl #omnibox::__private::KeepOneHandlerForEachRoute<#number> for __Set {});
     let path = format!("::{}", name.unraw());
 
     let declare_arguments = arguments.iter().map(|ty| {
@@ -39,6 +38,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
         let parentheses = quote_spanned!(last=> (&mut #declaration));
         quote_spanned!(ty.span()=> __Declaration::argument::<#ty> #parentheses;)
     });
+    let declare_names = declare_names(route, arguments, &declaration, &omnibox);
     let declare_route = declare_route(route, &declaration);
     let start = format_ident!("start{}", arguments.len());
     let future = quote_spanned!(name.span()=> _);
@@ -51,14 +51,12 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
             type __Set = #set;
             type __Declaration = #omnibox::__private::Declaration<__Set, #omnibox::__private::#kind>;
 
-            #[allow(dead_code, non_upper_case_globals)]
-            impl __Set {
-                #claim
-            }
+            #claim
 
             static __HANDLER: #omnibox::__private::Declared<__Set> = {
                 let mut #declaration = __Declaration::new(::core::concat!(::core::module_path!(), #path));
                 #(#declare_arguments)*
+                #declare_names
                 #declare_route
                 #finish
             };
@@ -73,11 +71,11 @@ fn declare_route(Route { topic, takes, source, policy, .. }: &Route, declaration
         let method = Ident::new(method, at);
         quote_spanned!(at=> __Declaration::#method(&mut #declaration, #value);)
     };
-    let mut calls = set("topic", topic, topic.span());
-    if let Takes::Version(event_type, _) | Takes::AnyVersion(event_type) = takes {
+    let mut calls = TokenStream::from_iter(topic.iter().map(|topic| set("topic", topic, topic.span())));
+    if let Takes::Version(Some(event_type), _) | Takes::AnyVersion(event_type) = takes {
         calls.extend(set("event_type", event_type, event_type.span()));
     }
-    if let Takes::Version(_, Version { number, span }) = takes {
+    if let Takes::Version(_, Some(Version { number, span })) = takes {
         calls.extend(set("version", number, *span));
     }
     if let Takes::Tombstones = takes {
@@ -88,20 +86,34 @@ fn declare_route(Route { topic, takes, source, policy, .. }: &Route, declaration
     calls
 }
 
-/// A name that only this route has: a second handler for it defines the name again.
-fn claim(route: &Route, at: Span) -> Ident {
-    let (event_type, rest) = match &route.takes {
-        Takes::Version(event_type, version) => (Some(event_type.value()), format!("v{}", version.number)),
-        Takes::AnyVersion(event_type) => (Some(event_type.value()), "any_version".into()),
-        Takes::AnyType => (None, "any_type".into()),
-        Takes::Tombstones => (None, "tombstones".into()),
+/// Where any payload will do, one that names its topic and type must still agree with the route.
+fn declare_names(
+    route: &Route,
+    arguments: &[Type],
+    declaration: &Ident,
+    omnibox: &TokenStream,
+) -> Option<TokenStream> {
+    matches!(route.takes, Takes::AnyVersion(_) | Takes::AnyType).then(|| {
+        quote!({
+            #[allow(unused_imports)]
+            use #omnibox::__private::Nameless as _;
+            #(__Declaration::names(&mut #declaration, <#omnibox::__private::NamesOf<#arguments>>::NAMES);)*
+        })
+    })
+}
+
+/// What `Declared::route_number` gives, where the attribute spells the whole route out. That spares the compiler the work.
+fn route_number(Route { topic, takes, source, .. }: &Route) -> Option<u64> {
+    let (event_type, version) = match takes {
+        Takes::Version(event_type, version) => (event_type.as_ref()?.text()?, version.as_ref()?.number),
+        Takes::AnyVersion(event_type) => (event_type.text()?, 0),
+        Takes::AnyType => (String::new(), 0),
+        Takes::Tombstones => (String::new(), 1),
     };
-    let source = route.source.as_ref().map(|source| format!("from {}", source.value()));
     let parts =
-        Vec::from_iter([Some(route.topic.value()), event_type, Some(rest), source].into_iter().flatten());
-    // `a.b` and `a-b` read the same below, so the hash tells them apart.
-    let mut hash = DefaultHasher::new();
-    parts.hash(&mut hash);
-    let readable = parts.join("_").replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-    format_ident!("keep_one_handler_for_{readable}_{:08x}", hash.finish() as u32, span = at)
+        [topic.as_ref()?.text()?, event_type, source.as_ref().map_or(Some(String::new()), Name::text)?];
+    let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
+    Some(bytes.fold(u64::from(version).wrapping_mul(0x9e37_79b9_7f4a_7c15), |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    }))
 }

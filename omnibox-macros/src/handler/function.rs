@@ -89,7 +89,35 @@ fn argument(argument: FnArg) -> Result<Type> {
             "the transaction is only lent to a handler: write `'_` for `'static`",
         ));
     }
+    if let Some(advice) = misplaced_reference(&argument.ty) {
+        return Err(Error::new_spanned(&argument.ty, advice));
+    }
     Ok(*argument.ty)
+}
+
+/// Only the transaction is lent to a handler, and only as `&mut`. The compiler would suggest one more `&`.
+fn misplaced_reference(ty: &Type) -> Option<&'static str> {
+    let name = |ty: &Type| {
+        if let Type::Path(ty) = ty {
+            ty.path.segments.last().map(|last| last.ident.to_string())
+        } else {
+            None
+        }
+    };
+    let is_transaction = |ty: &Type| {
+        name(ty).is_some_and(|name| name.ends_with("Transaction") || name.ends_with("Connection"))
+    };
+    let Type::Reference(reference) = ty else { return None };
+    Some(match (name(&reference.elem).as_deref(), &*reference.elem) {
+        (Some("Event"), _) => "a handler owns its event: remove the `&`, and write `Event<T>`",
+        (Some("Vec"), _) | (_, Type::Slice(_)) => "a handler owns its batch: write `Vec<Event<T>>`",
+        (Some("State" | "Outbox"), _) => "a handler is given a clone of this: remove the `&`",
+        _ if reference.mutability.is_some() => return None,
+        (_, lent) if is_transaction(lent) => "a handler writes through its transaction: write `&mut` for `&`",
+        _ => {
+            "a handler takes no reference but its transaction: write `Event<T>` for its payload, and `State<S>` for anything else"
+        }
+    })
 }
 
 fn find_word(tokens: TokenStream, word: &str) -> Option<Ident> {

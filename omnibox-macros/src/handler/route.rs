@@ -2,24 +2,27 @@
 
 use proc_macro2::{Span, TokenStream};
 use syn::{
-    Error, Expr, Ident, Lit, LitStr, Path, Result, Token,
+    Error, Expr, Ident, Lit, Path, Result, Token,
     meta::ParseNestedMeta,
     parse::{ParseStream, Parser},
     spanned::Spanned,
 };
 
+use crate::name::Name;
+
+/// What is `None` is the payload's.
 pub(super) struct Route {
     pub set: Option<Path>,
-    pub topic: LitStr,
+    pub topic: Option<Name>,
     pub takes: Takes,
-    pub source: Option<LitStr>,
+    pub source: Option<Name>,
     pub policy: Option<Expr>,
 }
 
 /// Which of the topic's messages the handler takes.
 pub(super) enum Takes {
-    Version(LitStr, Version),
-    AnyVersion(LitStr),
+    Version(Option<Name>, Option<Version>),
+    AnyVersion(Name),
     AnyType,
     Tombstones,
 }
@@ -35,25 +38,31 @@ enum Choice<T> {
     Any,
 }
 
+impl<T> Choice<T> {
+    fn one(self) -> Option<T> {
+        if let Self::One(one) = self { Some(one) } else { None }
+    }
+}
+
 /// The arguments as written, each with the place of its name.
 #[derive(Default)]
 struct Written {
     set: Option<(Span, Path)>,
-    topic: Option<(Span, LitStr)>,
-    event_type: Option<(Span, Choice<LitStr>)>,
+    topic: Option<(Span, Name)>,
+    event_type: Option<(Span, Choice<Name>)>,
     version: Option<(Span, Choice<Version>)>,
     tombstones: Option<(Span, ())>,
-    source: Option<(Span, LitStr)>,
+    source: Option<(Span, Name)>,
     policy: Option<(Span, Expr)>,
 }
 
 const SET: &str = "`set` is the name of a set of handlers, as in `set = Billing`";
-const SOURCE: &str = "`source` is a string literal, as in `source = \"shop\"`";
+const SOURCE: &str = "`source` is a string or a constant, as in `source = \"shop\"`";
 const POLICY: &str =
     "`policy` is a constant `HandlerPolicy`, as in `policy = HandlerPolicy::new().release_key()`";
-const TOPIC: &str = "`topic` is a string literal, as in `topic = \"orders\"`";
+const TOPIC: &str = "`topic` is a string or a constant, as in `topic = \"orders\"`";
 const EVENT_TYPE: &str =
-    "`event_type` is a string literal, as in `event_type = \"order.placed\"`, or the word `any`";
+    "`event_type` is a string or a constant, as in `event_type = \"order.placed\"`, or the word `any`";
 const VERSION: &str = "`version` is a whole number from 1, as in `version = 2`, or the word `any`";
 
 impl Route {
@@ -62,7 +71,7 @@ impl Route {
         syn::meta::parser(|meta| written.read(&meta)).parse2(arguments)?;
 
         let missing = |what| Error::new(Span::call_site(), format!("this handler needs {what}"));
-        let (_, topic) = written.topic.ok_or_else(|| missing("a topic: add `topic = \"orders\"`"))?;
+        let topic = written.topic.map(|(_, topic)| topic);
         let takes = match (written.tombstones, written.event_type, written.version) {
             (Some(_), None, None) => Takes::Tombstones,
             (Some(_), Some((at, _)), _) | (Some(_), _, Some((at, _))) => {
@@ -71,24 +80,31 @@ impl Route {
                     "a tombstone has no event type or version: keep only `topic` and `tombstones`",
                 ));
             }
-            (None, None, _) => {
-                return Err(missing(
-                    "an event type: add `event_type = \"order.placed\"`, or `event_type = any`",
-                ));
-            }
-            (None, _, None) => return Err(missing("a version: add `version = 1`, or `version = any`")),
-            (None, Some((_, event_type)), Some((_, version))) => match (event_type, version) {
-                (Choice::One(event_type), Choice::One(version)) => Takes::Version(event_type, version),
-                (Choice::One(event_type), Choice::Any) => Takes::AnyVersion(event_type),
-                (Choice::Any, Choice::Any) => Takes::AnyType,
-                (Choice::Any, Choice::One(version)) => {
+            (None, event_type, version) => match (event_type.map(|it| it.1), version.map(|it| it.1)) {
+                (Some(Choice::One(event_type)), Some(Choice::Any)) => Takes::AnyVersion(event_type),
+                (Some(Choice::Any), Some(Choice::Any)) => Takes::AnyType,
+                (None, Some(Choice::Any)) => {
+                    return Err(missing(
+                        "an event type, since it takes any version: add `event_type = \"order.placed\"`, or `event_type = any`",
+                    ));
+                }
+                (Some(Choice::Any), None) => {
+                    return Err(missing("`version = any`, since it takes any event type"));
+                }
+                (Some(Choice::Any), Some(Choice::One(version))) => {
                     return Err(Error::new(
                         version.span,
                         "a version belongs to one event type: with `event_type = any`, write `version = any`",
                     ));
                 }
+                (event_type, version) => {
+                    Takes::Version(event_type.and_then(Choice::one), version.and_then(Choice::one))
+                }
             },
         };
+        if topic.is_none() && !matches!(takes, Takes::Version(..)) {
+            return Err(missing("a topic: add `topic = \"orders\"`"));
+        }
         if let (Takes::Tombstones, Some((at, _))) = (&takes, &written.source) {
             return Err(Error::new(*at, "tombstones are not routed by source: remove `source`"));
         }
@@ -139,13 +155,13 @@ fn at_end(input: ParseStream<'_>) -> bool {
 }
 
 fn or_any<T>(read: fn(ParseStream<'_>) -> Option<T>) -> impl Fn(ParseStream<'_>) -> Option<Choice<T>> {
-    move |input| match input.parse::<Option<Ident>>().ok()? {
-        Some(word) => (word == "any").then_some(Choice::Any),
-        None => read(input).map(Choice::One),
+    move |input| match input.fork().parse::<Ident>() {
+        Ok(word) if word == "any" => input.parse::<Ident>().ok().map(|_| Choice::Any),
+        _ => read(input).map(Choice::One),
     }
 }
 
-fn text(input: ParseStream<'_>) -> Option<LitStr> {
+fn text(input: ParseStream<'_>) -> Option<Name> {
     input.parse().ok()
 }
 

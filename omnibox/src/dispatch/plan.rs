@@ -109,7 +109,7 @@ impl Dispatcher {
             retry: own.retry.unwrap_or(self.policy.retry),
             release_key: own.release_key,
             at_most_once: own.at_most_once,
-            batch_size: options.filter(|options| options.batch).map(|_| own.batch_size),
+            batch_size: options.filter(|options| options.batch).map(|_| own.events_in_batch()),
         }
     }
 

@@ -16,7 +16,10 @@ use uuid::Uuid;
 
 use crate::{
     Error, Publishable, Result,
-    schema::{encode_json, header},
+    schema::{
+        encode_json, header,
+        outline::{MAX_DEPTH, Outline},
+    },
 };
 
 /// An event with more than its type says, such as metadata or a delay. Or one that has no Rust type.
@@ -54,27 +57,44 @@ pub struct Draft {
     pub(crate) trace_state: Option<String>,
 }
 
+fn encode(payload: &(impl Serialize + ?Sized)) -> Result<(String, Outline)> {
+    let json = encode_json(payload).map_err(|error| Error::InvalidEvent(error.to_string()))?;
+    let outline = Outline::of(&json);
+    if outline.depth > MAX_DEPTH {
+        return Err(Error::InvalidEvent(format!("a payload is nested at most {MAX_DEPTH} levels deep")));
+    }
+    Ok((json, outline))
+}
+
 impl Draft {
     /// A typed event, with the topic, type, version and key that it declares.
     ///
     /// # Errors
-    /// [`Error::InvalidEvent`] if it has no form in JSON.
+    /// [`Error::InvalidEvent`] if it has no form in JSON that could be decoded.
     pub fn new<E: Publishable>(event: &E) -> Result<Self> {
-        let draft = Self::json(E::topic(), E::EVENT_TYPE, E::VERSION, event)?;
-        Ok(Self { key: event.key(), ..draft })
+        let (payload, outline) = encode(event)?;
+        if outline.has_repeats {
+            E::decode(E::VERSION, payload.as_bytes())
+                .map_err(|error| Error::InvalidEvent(format!("its JSON names a member twice: {error}")))?;
+        }
+        Ok(Self {
+            version: E::VERSION,
+            key: event.key(),
+            ..Self::of(E::topic().into(), E::EVENT_TYPE.into(), Some(payload))
+        })
     }
 
     /// Any JSON, without a key. A handler migrates it from the version that is stated here.
     ///
     /// # Errors
-    /// [`Error::InvalidEvent`] if it has no form in JSON.
+    /// [`Error::InvalidEvent`] if it has no form in JSON that could be decoded.
     pub fn json(
         topic: impl Into<Cow<'static, str>>,
         event_type: impl Into<Cow<'static, str>>,
         version: u32,
         payload: &(impl Serialize + ?Sized),
     ) -> Result<Self> {
-        let payload = encode_json(payload).map_err(|error| Error::InvalidEvent(error.to_string()))?;
+        let (payload, _) = encode(payload)?;
         Ok(Self { version, ..Self::of(topic.into(), event_type.into(), Some(payload)) })
     }
 

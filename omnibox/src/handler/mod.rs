@@ -10,6 +10,9 @@ pub use event::{Event, Tombstone};
 ///
 /// The function stays as it is, and joins the set that [`handlers!`](crate::handlers) declares in its module.
 ///
+/// With no arguments, it takes the topic, the event type and the version that its payload has. Each can be written out,
+/// and the topic and the event type may be constants.
+///
 /// | Beside `topic = "orders"` | The handler takes |
 /// |---|---|
 /// | `event_type = "order.placed", version = 2` | That version, and those that migrate to it. The payload is the [`EventSchema`](crate::EventSchema) that says the same. |

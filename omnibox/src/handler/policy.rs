@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use crate::Retry;
 
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(24);
+
 /// Settings of one handler. What is not set here is the [`Group`](crate::Group)'s.
 ///
 /// ```
@@ -26,13 +28,13 @@ pub struct HandlerPolicy {
     pub(crate) timeout: Option<Duration>,
     pub(crate) release_key: bool,
     pub(crate) at_most_once: bool,
-    pub(crate) batch_size: usize,
+    batch_size: Option<usize>,
 }
 
 impl HandlerPolicy {
     /// The group's settings, unchanged.
     pub const fn new() -> Self {
-        Self { retry: None, timeout: None, release_key: false, at_most_once: false, batch_size: 1000 }
+        Self { retry: None, timeout: None, release_key: false, at_most_once: false, batch_size: None }
     }
 
     /// How often a failing message is tried, and how far apart.
@@ -61,20 +63,34 @@ impl HandlerPolicy {
 
     /// The most events that a handler of `Vec<Event<T>>` is given at once. The default is 1,000.
     pub const fn batch_size(self, events: usize) -> Self {
-        Self { batch_size: events, ..self }
+        Self { batch_size: Some(events), ..self }
     }
 
     /// Each as the rest of a sentence about whatever has this policy.
-    pub(crate) fn mistakes(self) -> impl Iterator<Item = &'static str> {
-        let timeouts = Duration::from_millis(1)..=Duration::from_hours(24);
-        let timeout = self.timeout.filter(|timeout| !timeouts.contains(timeout));
+    pub(crate) const fn mistakes(self) -> [Option<&'static str>; 2] {
+        let is_odd = matches!(self.timeout, Some(timeout) if timeout.as_millis() == 0 || timeout.as_nanos() > LONGEST_TIMEOUT.as_nanos());
         [
-            timeout.map(|_| "needs a timeout from a millisecond to a day"),
-            self.retry.and_then(|retry| retry.mistake()),
-            (!(1..=10_000).contains(&self.batch_size)).then_some("needs a batch size from 1 to 10,000"),
+            if is_odd { Some("needs a timeout from a millisecond to a day") } else { None },
+            if let Some(retry) = self.retry { retry.mistake() } else { None },
         ]
-        .into_iter()
-        .flatten()
+    }
+
+    /// Likewise for a handler, which may take batches.
+    pub(crate) const fn mistakes_in_handler(self, takes_batches: bool) -> [Option<&'static str>; 3] {
+        let [timeout, retry] = self.mistakes();
+        let batches = match (takes_batches, self.batch_size) {
+            (true, _) if self.at_most_once => Some("cannot both take batches and run at most once"),
+            (true, Some(0 | 10_001..)) => Some("needs a batch size from 1 to 10,000"),
+            (false, Some(_)) => {
+                Some("has a batch size, but takes one event: take a `Vec<Event<T>>`, or remove `batch_size`")
+            }
+            _ => None,
+        };
+        [timeout, retry, batches]
+    }
+
+    pub(crate) fn events_in_batch(self) -> usize {
+        self.batch_size.unwrap_or(1000)
     }
 }
 

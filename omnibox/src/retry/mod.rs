@@ -48,14 +48,15 @@ impl Retry {
         Self { first_delay: first, longest_delay: longest, ..self }
     }
 
-    pub(crate) fn mistake(&self) -> Option<&'static str> {
+    pub(crate) const fn mistake(&self) -> Option<&'static str> {
+        let (first, longest) = (self.first_delay.as_nanos(), self.longest_delay.as_nanos());
         if self.attempts == 0 {
-            return Some("needs at least one attempt");
+            Some("needs at least one attempt")
+        } else if self.first_delay.as_millis() == 0 || first > longest || longest > MAX_DELAY.as_nanos() {
+            Some("needs retry delays from a millisecond to a year, the first no longer than the longest")
+        } else {
+            None
         }
-        let rising = [Duration::from_millis(1), self.first_delay, self.longest_delay, MAX_DELAY].is_sorted();
-        (!rising).then_some(
-            "needs retry delays from a millisecond to a year, the first no longer than the longest",
-        )
     }
 
     /// Where a message stands once it has failed again, after these attempts and failures.

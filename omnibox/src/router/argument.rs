@@ -32,6 +32,7 @@ pub(super) enum Takes {
     message = "omnibox cannot supply `{Self}` to a handler",
     label = "not an argument that a handler can take",
     note = "a handler takes an `Event<T>` and, as it chooses, `&mut Transaction<'_, _>`, `State<S>` and `Outbox`",
+    note = "`Event` and `State` are `omnibox::Event` and `omnibox::State`: another crate's, such as axum's `State`, will not do",
     note = "put anything else in the state: `omnibox::handlers!(state = App, ..)`"
 )]
 pub trait Argument<'a, 'c, H: HandlerSet, K>: Sized {
@@ -136,7 +137,8 @@ connection!("sqlite", sqlx::Sqlite, sqlx::SqliteConnection);
 #[diagnostic::on_unimplemented(
     message = "a handler cannot return `{Self}`",
     label = "write `-> omnibox::HandlerResult`",
-    note = "any `Result<(), E>` will do whose error `?` can turn into a `HandlerError`"
+    note = "any `Result<(), E>` will do whose error `?` can turn into a `HandlerError`",
+    note = "the error must be `Send + Sync`: write `Box<dyn Error + Send + Sync>` for `Box<dyn Error>`"
 )]
 pub trait Returned {
     fn into_result(self) -> HandlerResult;

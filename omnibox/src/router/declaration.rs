@@ -10,7 +10,7 @@ use super::{
     Route,
     argument::{Argument, Returned, Started, Supply, Takes},
     mount::HandlerSet,
-    payload::Check,
+    payload::{Check, Names},
     route::{About, Options},
     selector::{Selector, is_source},
     sentence::Sentence,
@@ -30,6 +30,8 @@ type Start<S> = for<'a, 'c> fn(&mut Supply<'a, 'c, '_, S>) -> Started<'a>;
 pub struct Declaration<H, K> {
     facts: Facts,
     check: Option<Check>,
+    /// Those of a payload that is decoded as any version.
+    names: Option<Names>,
     marker: PhantomData<(H, K)>,
 }
 
@@ -70,7 +72,7 @@ impl<H: HandlerSet, K> Declaration<H, K> {
             source: None,
             policy: HandlerPolicy::new(),
         };
-        Self { facts, check: None, marker: PhantomData }
+        Self { facts, check: None, names: None, marker: PhantomData }
     }
 
     /// Adds an argument of type `A`.
@@ -94,12 +96,21 @@ impl<H: HandlerSet, K> Declaration<H, K> {
         }
     }
 
+    /// Takes what one of the arguments says of itself, if it says anything.
+    pub const fn names(&mut self, names: Option<Names>) {
+        if names.is_some() {
+            self.names = names;
+        }
+    }
+
     /// Sets the topic.
     #[track_caller]
     pub const fn topic(&mut self, topic: &'static str) {
         assert_event_topic(topic);
         if let Some(Lineage { topic: Some(own), .. }) = self.facts.lineage {
-            agree("topic", topic, own);
+            agree("topic", topic, own, ANOTHER_PAYLOAD);
+        } else if let Some(Names { topic: Some(own), .. }) = self.names {
+            agree("topic", topic, own, IN_A_BOX);
         }
         self.facts.topic = topic;
     }
@@ -109,7 +120,9 @@ impl<H: HandlerSet, K> Declaration<H, K> {
     pub const fn event_type(&mut self, event_type: &'static str) {
         assert_event_type(event_type);
         if let Some(lineage) = self.facts.lineage {
-            agree("event_type", event_type, lineage.event_type);
+            agree("event_type", event_type, lineage.event_type, ANOTHER_PAYLOAD);
+        } else if let Some(names) = self.names {
+            agree("event_type", event_type, names.event_type, IN_A_BOX);
         }
         self.facts.event_type = Some(event_type);
     }
@@ -138,7 +151,15 @@ impl<H: HandlerSet, K> Declaration<H, K> {
     }
 
     /// Sets how its messages are run.
+    #[track_caller]
     pub const fn policy(&mut self, policy: HandlerPolicy) {
+        let mut mistakes: &[_] = &policy.mistakes_in_handler(self.facts.batch);
+        while let [first, rest @ ..] = mistakes {
+            if let Some(mistake) = first {
+                Sentence::new().text("this handler ").text(mistake).panic();
+            }
+            mistakes = rest;
+        }
         self.facts.policy = policy;
     }
 
@@ -149,7 +170,7 @@ impl<H: HandlerSet, K> Declaration<H, K> {
 
     /// Ends with the function that calls the handler.
     #[track_caller]
-    pub const fn finish(self, start: Start<H::State>) -> Declared<H> {
+    pub const fn finish(mut self, start: Start<H::State>) -> Declared<H> {
         let check = self
             .check
             .expect("a handler takes the event that it handles: add the argument `event: Event<T>`");
@@ -157,6 +178,11 @@ impl<H: HandlerSet, K> Declaration<H, K> {
             self.facts.takes_transaction || !self.facts.batch,
             "a batch is handled in one transaction: add the argument `tx: &mut Transaction<'_, _>`"
         );
+        if let ([], Some(lineage)) = (self.facts.topic.as_bytes(), self.facts.lineage) {
+            self.facts.topic = lineage.topic.expect(
+                "neither this handler nor its payload names a topic: add `topic = \"orders\"` to `#[event_handler]`, or to the payload's `#[event]`",
+            );
+        }
         Declared { facts: self.facts, check, start }
     }
 }
@@ -179,20 +205,49 @@ impl<H: HandlerSet, K> Declaration<H, K> {
     starters!(start0() start1(A) start2(A, B) start3(A, B, C) start4(A, B, C, D));
 }
 
+const ANOTHER_PAYLOAD: &str = "take another payload";
+const IN_A_BOX: &str = "take the payload as `Event<Box<T>>` if it is meant for other events too";
+
 #[track_caller]
-const fn agree(argument: &str, written: &str, own: &str) {
+const fn agree(argument: &str, written: &str, own: &str, or_else: &str) {
     if !same(written, own) {
         Sentence::new()
             .text("this handler's payload has `")
             .text(argument)
             .text(" = \"")
             .text(own)
-            .text("\"`: write the same here, or take another payload")
+            .text("\"`: write the same here, or ")
+            .text(or_else)
             .panic();
     }
 }
 
+/// FNV-1a, of the text and a NUL.
+const fn hash(mut hash: u64, text: &str) -> u64 {
+    const PRIME: u64 = 0x100_0000_01b3;
+    let mut rest = text.as_bytes();
+    while let [byte, tail @ ..] = rest {
+        (hash, rest) = ((hash ^ *byte as u64).wrapping_mul(PRIME), tail);
+    }
+    hash.wrapping_mul(PRIME)
+}
+
+/// Each handler implements this for its set, so that a second on one route is a conflict that states the rule.
+pub trait KeepOneHandlerForEachRoute<const ROUTE: u64> {}
+
 impl<H: HandlerSet> Declared<H> {
+    /// A hash of its route. The macro has the same for a route that is spelt out.
+    pub const fn route_number(&self) -> u64 {
+        let Facts { topic, event_type, lineage, tombstones, source, .. } = self.facts;
+        let (event_type, version) = match (lineage, event_type) {
+            (Some(lineage), _) => (lineage.event_type, lineage.version),
+            (None, Some(event_type)) => (event_type, 0),
+            (None, None) => ("", tombstones as u32),
+        };
+        let seed = (version as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        hash(hash(hash(seed, topic), event_type), if let Some(source) = source { source } else { "" })
+    }
+
     pub(super) fn route(&self) -> Route<H::State> {
         let Facts {
             name,

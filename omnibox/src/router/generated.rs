@@ -3,7 +3,7 @@
 pub use inventory::{collect as collect_handlers, submit as submit_handler};
 
 pub use super::{
-    declaration::{Declaration, Declared},
+    declaration::{Declaration, Declared, KeepOneHandlerForEachRoute},
     mount::{HandlerSet, mount},
-    payload::{AnyVersion, OneVersion, Tombstones},
+    payload::{AnyVersion, Nameless, NamesOf, OneVersion, Tombstones},
 };

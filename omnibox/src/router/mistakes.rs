@@ -3,7 +3,6 @@
 use std::panic::Location;
 
 use super::{Options, Route, Selector, handlers::Ignore, route::place, selector::is_source};
-use crate::HandlerPolicy;
 
 /// Each as the rest of a sentence about the group. `routes` are sorted, and the set was made `at`.
 pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>) -> Vec<String> {
@@ -25,11 +24,8 @@ pub(super) fn find<S>(routes: &[Route<S>], ignores: &[Ignore], at: &Location<'_>
             odd_source.then_some("needs a source of 1 to 255 bytes, with no control characters"),
             (source.is_some() && matches!(selector, Selector::Tombstones))
                 .then_some("cannot take tombstones by source"),
-            (*batch && policy.at_most_once).then_some("cannot both take batches and run at most once"),
-            (!batch && policy.batch_size != HandlerPolicy::new().batch_size)
-                .then_some("has a batch size, but takes one event and not a `Vec` of them"),
         ];
-        let faults = faults.into_iter().flatten().chain(policy.mistakes());
+        let faults = faults.into_iter().chain(policy.mistakes_in_handler(*batch)).flatten();
         mistakes.extend(faults.map(|fault| format!("has {route}, which {fault}")));
     }
     let same_route = |a: &Route<S>, b: &Route<S>| {

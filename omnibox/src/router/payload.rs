@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use crate::{
-    DecodeError, EventSchema, Tombstone,
+    DecodeError, Event, EventSchema, Tombstone,
     message::Message,
     schema::{Lineage, decode_json},
 };
@@ -36,7 +36,7 @@ pub struct Tombstones;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an `EventSchema`, so it has no version to handle",
     label = "the payload of a handler of one version must derive `EventSchema`",
-    note = "add `#[derive(EventSchema)]` to it, or write `version = any` to decode every version as it is"
+    note = "add `#[derive(EventSchema)]` to it, or name the `topic` and `event_type` and write `version = any`, to decode every version as it is"
 )]
 pub trait VersionedPayload: Sized {
     const DECODER: Decoder<Self>;
@@ -95,3 +95,31 @@ fn migrated<T: EventSchema>(message: &Message) -> Result<T, DecodeError> {
 fn as_sent<T: DeserializeOwned>(message: &Message) -> Result<T, DecodeError> {
     decode_json(&message.event_type, message.version, message.payload())
 }
+
+/// What an event says of itself.
+#[derive(Clone, Copy)]
+pub struct Names {
+    pub(super) topic: Option<&'static str>,
+    pub(super) event_type: &'static str,
+}
+
+/// Its `NAMES` are those of an argument's payload, if that is an event, and else [`Nameless`]'s.
+pub struct NamesOf<A>(std::marker::PhantomData<A>);
+
+impl<T: EventSchema> NamesOf<Event<T>> {
+    /// The payload's.
+    pub const NAMES: Option<Names> = Some(Names { topic: T::TOPIC, event_type: T::EVENT_TYPE });
+}
+
+impl<T: EventSchema> NamesOf<Vec<Event<T>>> {
+    /// The payload's.
+    pub const NAMES: Option<Names> = NamesOf::<Event<T>>::NAMES;
+}
+
+/// Any other argument.
+pub trait Nameless {
+    /// None.
+    const NAMES: Option<Names> = None;
+}
+
+impl<A> Nameless for NamesOf<A> {}

@@ -85,19 +85,20 @@ impl Schemas {
     /// # Errors
     ///
     /// [`Refused`](SchemaError::Refused) if a locked version is gone, has another topic or key, or has changed
-    /// so that old and new code may not each decode the other's output; or if a sample fails.
+    /// so that old and new code may not each read the other's output as it was meant; if a version does not read back
+    /// what it writes, or does not lead to the newest; or if a sample fails.
     /// [`Outdated`](SchemaError::Outdated) for any other change.
     pub fn check(&self, directory: impl AsRef<Path>) -> Result<(), SchemaError> {
-        lock::Review::of(self, directory.as_ref())?.check()
+        lock::review(self, directory.as_ref(), false)
     }
 
-    /// Records new versions and compatible changes, and makes up samples for a version that has none.
+    /// Records new versions and compatible changes, and makes up samples for all that is new.
     ///
     /// # Errors
     ///
     /// Whatever [`check`](Self::check) refuses, and then the lock file stays as it was.
     pub fn update(&self, directory: impl AsRef<Path>) -> Result<(), SchemaError> {
-        lock::Review::of(self, directory.as_ref())?.update()
+        lock::review(self, directory.as_ref(), true)
     }
 
     /// Writes the JSON Schema (draft 2020-12) of what each version accepts, to files with names such as
@@ -134,6 +135,22 @@ impl Schemas {
             descriptions.insert(id.clone(), description);
         }
         if descriptions.is_empty() { Err(SchemaError::NoEvents) } else { Ok(descriptions) }
+    }
+
+    /// A sentence on each version whose messages no handler of the newest would get.
+    pub(super) fn stranded(&self) -> impl Iterator<Item = String> {
+        self.versions.keys().filter_map(|id| {
+            let later = self.versions.range(id..).take_while(|(other, _)| other.event_type == id.event_type);
+            let starts_anew = |claims: &BTreeMap<_, &Lineage>| claims.values().any(|lineage| lineage.starts_anew);
+            let (last, claims) = later.take_while(|(other, claims)| *other == id || !starts_anew(claims)).last()?;
+            claims.values().any(|lineage| !lineage.contains(id.version)).then(|| {
+                format!(
+                    "{id} does not migrate to v{}, so its messages would wait for ever. Give each version `migrates_from` the one \
+                     before it, or write `starts_anew` in the `#[event(..)]` of the one that is not meant to follow from it.",
+                    last.version
+                )
+            })
+        })
     }
 
     /// The types that decode `id`: its own first, then each that it migrates to.

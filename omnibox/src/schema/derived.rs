@@ -5,13 +5,29 @@ use std::fmt::Display;
 pub use inventory::submit as link_event;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{DecodeError, EventKey, EventSchema, Lineage, names};
+use super::{DecodeError, EventKey, EventSchema, Lineage, inspection::Inspection, names};
 
 /// What the derive knows of an event beyond its names.
 pub struct Derived<E> {
     pub(super) key: Option<&'static str>,
     pub(super) describe: fn(SchemaGenerator) -> Schema,
     pub(super) step: Option<Step<E>>,
+    pub(super) starts_anew: bool,
+    pub(super) inspect: Option<fn(&E, &mut Inspection)>,
+}
+
+impl<E> Derived<E> {
+    /// No earlier version is meant to migrate to it.
+    #[must_use]
+    pub const fn starting_anew(self) -> Self {
+        Self { starts_anew: true, ..self }
+    }
+
+    /// Some of its fields have more to tell than their JSON.
+    #[must_use]
+    pub const fn inspected_by(self, inspect: fn(&E, &mut Inspection)) -> Self {
+        Self { inspect: Some(inspect), ..self }
+    }
 }
 
 /// The way to `E` from the version before it.
@@ -22,7 +38,7 @@ pub struct Step<E> {
 
 /// Asks for the JSON Schema, once.
 pub const fn derived<E: DerivesJsonSchema>(key: Option<&'static str>, step: Option<Step<E>>) -> Derived<E> {
-    Derived { key, describe: E::describe, step }
+    Derived { key, describe: E::describe, step, starts_anew: false, inspect: None }
 }
 
 /// Asks for the conversion, once.

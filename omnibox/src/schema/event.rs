@@ -15,7 +15,10 @@ use super::{
 /// | `version = 2` | This version, from 1. Required. |
 /// | `topic = "orders"` | Where it is published. Without it, the event can only be received. |
 /// | `migrates_from = OrderPlacedV1` | The version before, in the same crate. It converts through `From` or `TryFrom`. |
+/// | `starts_anew` | In place of `migrates_from`: no earlier version is meant to migrate to this one. |
 /// | `key = Self::order_id` | A function from `&Self` to the [key](crate::EventKey), in place of a marked field. |
+///
+/// The event type and the topic may be constants.
 ///
 /// `#[event(key)]` marks the field whose value orders the event: one field of a struct, or one in each
 /// variant of an enum. A variant without fields has no key.

@@ -2,7 +2,21 @@
 
 use schemars::{Schema, SchemaGenerator};
 
-use super::{DecodeError, EventSchema};
+use super::{DecodeError, EventSchema, inspection::Inspection};
+
+/// What the code makes of a payload.
+pub(super) struct Reading {
+    pub key: Option<String>,
+    /// The event, written again.
+    pub json: serde_json::Result<String>,
+    pub inspection: Inspection,
+}
+
+fn read<E: EventSchema>(version: u32, json: &[u8]) -> Result<Reading, DecodeError> {
+    let (event, mut inspection) = (E::decode(version, json)?, Inspection::default());
+    E::DERIVED.inspect.inspect(|inspect| inspect(&event, &mut inspection));
+    Ok(Reading { key: event.key(), json: serde_json::to_string(&event), inspection })
+}
 
 /// One version of an event, linked to the versions that migrate to it. See [`EventSchema::LINEAGE`].
 #[derive(Debug)]
@@ -18,8 +32,9 @@ pub struct Lineage {
     /// Where the key comes from, as the lock file names it.
     pub(super) key: Option<&'static str>,
     pub(super) type_name: fn() -> &'static str,
-    /// Decodes a payload of the given version into this one, and gives its key.
-    pub(super) decode_key: fn(u32, &[u8]) -> Result<Option<String>, DecodeError>,
+    pub(super) starts_anew: bool,
+    /// Decodes a payload of the given version into this one.
+    pub(super) read: fn(u32, &[u8]) -> Result<Reading, DecodeError>,
     describe: fn(SchemaGenerator) -> Schema,
 }
 
@@ -35,7 +50,8 @@ impl Lineage {
             },
             key: E::DERIVED.key,
             type_name: std::any::type_name::<E>,
-            decode_key: |version, json| E::decode(version, json).map(|event| event.key()),
+            starts_anew: E::DERIVED.starts_anew,
+            read: read::<E>,
             describe: E::DERIVED.describe,
         }
     }

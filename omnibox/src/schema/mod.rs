@@ -10,10 +10,13 @@ mod error;
 mod escape;
 mod event;
 pub(crate) mod header;
+#[expect(missing_debug_implementations, reason = "only the macros name its types")]
+pub(crate) mod inspection;
 mod key;
 mod lineage;
 mod lock;
 pub(crate) mod names;
+pub(crate) mod outline;
 mod redact;
 mod shape;
 

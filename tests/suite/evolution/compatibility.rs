@@ -112,7 +112,8 @@ fn changes_to_the_type_of_a_field() {
         struct MapOfText { a: BTreeMap<String, String> } => [{ "a": { "x": "y" } }];
         struct MapByNumber { a: BTreeMap<u32, u8> } => [{ "a": { "1": 255 } }];
     }
-    compare_all(&designs, &[]);
+    // A set drops repeats.
+    compare_all(&designs, &[["List", "Set"]]);
 }
 
 #[test]
@@ -145,10 +146,10 @@ fn changes_to_the_fields_of_a_struct() {
             => [{ "a": 1 }, { "a": 1, "b": [], "c": [], "z": [] }];
         #[serde(rename_all = "UPPERCASE")] struct Upper { a: u8 } => [{ "A": 1 }];
     }
-    let like_a_renaming = [["Optional", "Other"], ["Omitted", "Other"]];
+    let like_a_renaming = ["Optional", "Omitted", "OptionalText", "Defaulted"].map(|name| [name, "Other"]);
     // No schema says that `skip_serializing_if` leaves out every `None`.
     let null_in_doubt = [["Omitted", "Defaulted"], ["Omitted", "Rest"]];
-    compare_all(&designs, &[like_a_renaming, null_in_doubt].concat());
+    compare_all(&designs, &[&like_a_renaming[..], &null_in_doubt].concat());
 }
 
 #[test]

@@ -18,6 +18,26 @@ fn the_committed_lock_holds() {
 }
 
 #[test]
+fn a_lock_file_of_format_1_holds_and_an_update_only_adds_to_it() {
+    const RELEASED: &str = "tests/suite/evolution/schemas-format-1";
+    only::<Placed>().check(RELEASED).unwrap();
+    let release = Release::none();
+    assert!(
+        Command::new("cp")
+            .args(["-R", &format!("{RELEASED}/.")])
+            .arg(release.0.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let before = release.lock();
+    release.accept(&only::<Placed>());
+    let after = release.lock();
+    assert!(before.lines().all(|line| line == "format 1" || after.lines().any(|same| same == line)));
+    assert!(after.contains(r#"order.placed v2 sample v1 full.json $.currency = "USD""#), "{after}");
+}
+
+#[test]
 fn the_variable_turns_that_test_into_an_update_which_writes_the_committed_lock() {
     let project = Release::none();
     let run = |update| {
@@ -249,11 +269,11 @@ fn a_lock_file_that_is_not_understood_is_never_replaced() {
     let release = Release::of(&only::<Base>());
     let lock = release.lock();
     let cases = [
-        (String::new(), "line 1: `format 1` should come first"),
-        (lock.replace("format 1", "format 2"), "line 3: this is `format 2`"),
-        (lock.replace("= object", "= thing"), "line 8: this line is not understood"),
-        (lock.replace("$.id", "$é"), "line 9: this line is not understood"),
-        (lock.replace("$.id", &format!("${}", "[]".repeat(100_000))), "line 9: this line is not understood"),
+        (String::new(), "line 1: `format 2` should come first"),
+        (lock.replace("format 2", "format 3"), "line 3: this is `format 3`"),
+        (lock.replace("= object", "= thing"), "line 9: this line is not understood"),
+        (lock.replace("$.id", "$é"), "line 10: this line is not understood"),
+        (lock.replace("$.id", &format!("${}", "[]".repeat(100_000))), "line 10: this line is not understood"),
     ];
     for (text, expected) in cases {
         release.write("omnibox.lock", &text);

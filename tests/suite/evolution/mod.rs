@@ -3,9 +3,12 @@
 mod compatibility;
 mod decoding;
 mod derive;
+mod differential;
 mod export;
 mod lock_file;
+mod meaning;
 mod orders;
+mod reading_back;
 mod release;
 mod samples;
 mod spelling;

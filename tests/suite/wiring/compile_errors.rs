@@ -1,59 +1,19 @@
 //! Each file under `trybuild/` holds a mistake, and its `.stderr` the error that a user sees.
 //!
-//! rustc is run on the libraries that `scripts/test` has built; trybuild would build them all again.
 //! After a change of wording, run this with `OMNIBOX_TEST_OVERWRITE=1` and read the diff.
 
 use std::{
     env, fs,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
-use crate::support::spawn;
+use crate::support::Rustc;
 
 const FOLDER: &str = "trybuild";
 
 fn cases(kind: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(Path::new(FOLDER).join(kind)).unwrap().map(|file| file.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
-}
-
-/// What rustc says of a file.
-fn check(file: &Path, arguments: &[String]) -> String {
-    let (mut rustc, output) =
-        (Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())), tempfile::tempdir().unwrap());
-    rustc.args(["--edition=2024", "--crate-name=case", "--emit=metadata", "--allow=dead_code"]);
-    // Long types are then written in full, and not to a file with a random name.
-    rustc.args(["--diagnostic-width=1000", "--out-dir"]).arg(output.path());
-    let said = spawn(rustc.args(arguments).arg(file).stderr(Stdio::piped())).wait_with_output().unwrap();
-    String::from_utf8(said.stderr).unwrap()
-}
-
-/// The arguments that give a file the dependencies of a user's crate.
-fn dependencies() -> Vec<String> {
-    let built = env::var("OMNIBOX_TEST_LIBRARIES").expect("run the tests with `scripts/test`");
-    let builds_of = |name: &'static str| {
-        let builds = built.lines().filter(move |path| {
-            path.rsplit_once('/').is_some_and(|(_, file)| file.starts_with(&format!("lib{name}-")))
-        });
-        builds.map(move |path| format!("--extern={name}={path}"))
-    };
-    let folders = built.lines().map(|path| Path::new(path).parent().unwrap().display());
-    let common: Vec<_> = folders
-        .map(|folder| format!("-Ldependency={folder}"))
-        .chain(["omnibox", "schemars", "sqlx"].into_iter().flat_map(builds_of))
-        .collect();
-    // sqlx's macros have a serde of their own, whose traits are not the ones that omnibox asks for.
-    let mut complaints = String::new();
-    for serde in builds_of("serde") {
-        let arguments = [&common[..], &[serde]].concat();
-        let as_library = [&arguments[..], &["--crate-type=lib".into()]].concat();
-        match check(&Path::new(FOLDER).join("orders.rs"), &as_library) {
-            said if said.is_empty() => return arguments,
-            said => complaints += &said,
-        }
-    }
-    panic!("a file without a mistake does not compile:\n{complaints}");
 }
 
 /// Takes out what changes with other files than the case: their line numbers, and counts of implementations.
@@ -83,10 +43,10 @@ fn steady(said: &str, case: &Path) -> String {
 /// Each must give one error, in the user's file. That keeps an overwrite from accepting a cascade of errors, or one
 /// that points into the library.
 fn give_their_errors(kind: &str) {
-    let (cases, dependencies, mut changed) = (cases(kind), dependencies(), String::new());
+    let (cases, rustc, mut changed) = (cases(kind), Rustc::new(), String::new());
     assert!(!cases.is_empty());
     for case in cases {
-        let (said, snapshot) = (steady(&check(&case, &dependencies), &case), case.with_extension("stderr"));
+        let (said, snapshot) = (steady(&rustc.check(&case), &case), case.with_extension("stderr"));
         let case = case.to_str().unwrap();
         let errors = said.lines().filter(|line| line.starts_with("error") || line.starts_with("warning"));
         assert!(errors.count() == 1 && said.starts_with("error"), "{case}:\n{said}");

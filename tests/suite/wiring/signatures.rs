@@ -139,3 +139,49 @@ mod groups {
         assert_eq!(bill(Event::new(Counted(6)), State(5)).await.unwrap_err().to_string(), "over the limit");
     }
 }
+
+#[test]
+fn a_route_may_come_from_constants_and_from_the_payload() {
+    mod names {
+        pub(super) const TOPIC: &str = "a";
+    }
+    const PAID: &str = "paid";
+
+    #[derive(Serialize, Deserialize, JsonSchema, EventSchema)]
+    #[event(topic = names::TOPIC, event_type = PAID, version = 2, starts_anew)]
+    struct Paid;
+
+    omnibox::handlers!(database = Sqlite);
+
+    #[event_handler]
+    async fn bare(_: Event<Paid>) -> HandlerResult {
+        Ok(())
+    }
+
+    #[event_handler(source = "shop")]
+    async fn sourced(_: Event<Paid>) -> HandlerResult {
+        Ok(())
+    }
+
+    #[event_handler(topic = names::TOPIC)]
+    async fn placed(_: Event<Counted>) -> HandlerResult {
+        Ok(())
+    }
+
+    #[event_handler(topic = names::TOPIC, event_type = PAID, version = any)]
+    async fn older(_: &mut sqlx::SqliteTransaction<'_>, _: Event<Paid>) -> HandlerResult {
+        Ok(())
+    }
+
+    #[event_handler(topic = "dead", event_type = any, version = any)]
+    async fn boxed(_: Event<Box<Paid>>) -> HandlerResult {
+        Ok(())
+    }
+
+    let mut found = names(&handlers());
+    found.sort();
+    assert_eq!(found, ["bare", "boxed", "older", "placed", "sourced"]);
+    let bare =
+        format!("{:#?}", handlers()).lines().find(|route| route.contains("::bare`")).unwrap().to_owned();
+    assert!(bare.contains(r#""paid" version 2"#) && bare.contains(r#""a""#), "{bare}");
+}

@@ -1,12 +1,13 @@
 //! What the lock file knows of one version, and which changes to it are safe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::generate::SchemaSettings;
 
+use super::{habits::Habits, meaning::Meaning};
 use crate::schema::{
     Lineage,
-    shape::{Fault, Mismatch, Path, Shape},
+    shape::{Changes, Fault, Mismatch, Shape},
 };
 
 #[derive(Debug, Default, PartialEq)]
@@ -14,25 +15,34 @@ pub(super) struct Entry {
     pub topic: Option<String>,
     /// Where the key comes from.
     pub key: Option<String>,
-    /// The file name of each sample, and the key that it gives.
+    /// The name of each sample, and the key that it gives. That of a file ends in `.json`.
     pub samples: BTreeMap<String, Option<String>>,
+    /// The samples that the lock file holds itself.
+    pub made_up: BTreeMap<String, String>,
+    /// What it makes of its own samples and of earlier versions', by their version and name.
+    pub meanings: BTreeMap<(u32, String), Meaning>,
+    /// `None` in format 1, which has no meanings either.
+    pub habits: Option<Habits>,
     pub reads: Shape,
     /// All that this version has ever written.
     pub writes: Shape,
 }
 
 impl Entry {
-    /// The version as the code has it, before its samples and its past are added.
-    pub(super) fn of(lineage: &Lineage) -> Result<Self, String> {
+    /// The version as its schemas have it, before its samples and its past are added; and the variants that it never reads.
+    pub(super) fn of(lineage: &Lineage) -> Result<(Self, BTreeSet<String>), String> {
         let shape =
             |settings: SchemaSettings| Shape::from_schema(lineage.json_schema(settings.into()).as_value());
-        Ok(Self {
-            topic: lineage.topic.map(Into::into),
-            key: lineage.key.map(Into::into),
-            samples: BTreeMap::new(),
-            reads: shape(SchemaSettings::draft2020_12().for_deserialize())?,
-            writes: shape(SchemaSettings::draft2020_12().for_serialize())?,
-        })
+        let (reads, shadowed) = shape(SchemaSettings::draft2020_12().for_deserialize())?;
+        let (writes, _) = shape(SchemaSettings::draft2020_12().for_serialize())?;
+        let (topic, key) = (lineage.topic.map(Into::into), lineage.key.map(Into::into));
+        Ok((Self { topic, key, reads, writes, ..Self::default() }, shadowed))
+    }
+
+    /// Whether format 1 would state the same of both, samples aside.
+    pub(super) fn is_described_as(&self, other: &Self) -> bool {
+        (&self.topic, &self.key, &self.reads, &self.writes)
+            == (&other.topic, &other.key, &other.reads, &other.writes)
     }
 
     /// Fields on which a version that is published would refuse its own messages.
@@ -47,7 +57,7 @@ impl Entry {
     }
 
     /// Takes over the past of `locked`, and lists the changes from it that are not safe.
-    pub(super) fn succeed(&mut self, locked: &Self, has_successor: bool) -> Vec<String> {
+    pub(super) fn succeed(&mut self, locked: &Self, changes: &Changes, has_successor: bool) -> Vec<String> {
         let mut breaks = Vec::new();
         // A version that has handed its topic on is only read, so it needs no key either.
         if has_successor && self.topic.is_none() {
@@ -72,12 +82,19 @@ impl Entry {
             let fresh = writes.mismatches(reads).into_iter().filter(|mismatch| !standing.contains(mismatch));
             breaks.extend(fresh.map(|mismatch| explain(&mismatch, writer, reader)));
         }
-        breaks.extend(self.reads.renames(&locked.reads, &Path::default()).iter().map(|[old, new]| {
-            format!(
+        breaks.extend(changes.regrouped.iter().map(|path| {
+            format!("{path}: the variants of this untagged enum have changed, so one side may take a value for another variant")
+        }));
+        let optional =
+            |shape: &Shape, paths: &BTreeSet<_>| paths.iter().find(|path| shape.is_optional(path)).cloned();
+        if let Some((old, new)) =
+            optional(&locked.reads, &changes.removed).zip(optional(&self.reads, &changes.added))
+        {
+            breaks.push(format!(
                 "{old} seems renamed to {new}, so each side would drop the other's value (if they are unrelated, \
                  lock the removal first)"
-            )
-        }));
+            ));
+        }
         self.writes.remember(&locked.writes);
         breaks
     }

@@ -10,12 +10,16 @@ use std::{
 
 use serde_json::Value;
 
-use super::entry::Entry;
+use super::{entry::Entry, habits::Aspect};
 use crate::schema::{SchemaError, catalog::EventId, escape, shape::Path};
 
 pub(super) type Lock = BTreeMap<EventId, Entry>;
 
-const FORMAT: &str = "format 1";
+const FORMAT: &str = "format 2";
+/// Format 2 has all the lines of format 1, and more.
+const FORMATS: [&str; 2] = ["format 1", FORMAT];
+/// Says how much of a version the probes have seen.
+const PROBED: [&str; 2] = ["in full", "as far as it has Debug"];
 const HEADER: &str = "# What each released version of an event reads and writes. Commit this file.
 # To update it, run the tests with OMNIBOX_UPDATE_SCHEMAS=1.";
 
@@ -27,8 +31,19 @@ pub(super) fn render(lock: &Lock) -> String {
         let json = |text: &Option<String>| Value::from(text.as_deref()).to_string();
         state("topic".into(), &json(&entry.topic));
         state("key".into(), &json(&entry.key));
+        if let Some(habits) = &entry.habits {
+            state("probed".into(), PROBED[usize::from(habits.is_partial)]);
+        }
+        for (name, payload) in &entry.made_up {
+            state(format!("sample {}", escape::word(name)), payload);
+        }
         for (name, key) in &entry.samples {
             state(format!("sample {} key", escape::word(name)), &json(key));
+        }
+        for ((version, name), meaning) in &entry.meanings {
+            for (path, value) in meaning {
+                state(format!("sample v{version} {} {path}", escape::word(name)), value);
+            }
         }
         let (reads, writes) = (entry.reads.lines(), entry.writes.lines());
         for path in BTreeSet::from_iter(reads.keys().chain(writes.keys())) {
@@ -39,6 +54,9 @@ pub(super) fn render(lock: &Lock) -> String {
             for (side, forms) in sides.into_iter().filter_map(|(side, forms)| Some((side, forms?))) {
                 state(format!("{path}{side}"), forms);
             }
+        }
+        for ((path, aspect), fact) in entry.habits.iter().flat_map(|habits| &habits.facts) {
+            state(format!("{path} {}", aspect.name()), fact);
         }
     }
     lines.join("\n") + "\n"
@@ -63,7 +81,7 @@ pub(super) fn parse(text: &str) -> Result<Lock, (usize, String)> {
         return Err((number, reason.into()));
     }
     match lines.first() {
-        Some((_, FORMAT)) => {}
+        Some((_, line)) if FORMATS.contains(line) => {}
         Some(&(number, line)) if line.starts_with("format ") => {
             return Err((
                 number,
@@ -78,7 +96,7 @@ pub(super) fn parse(text: &str) -> Result<Lock, (usize, String)> {
 
     let mut lock = Lock::new();
     let mut stated = BTreeMap::new();
-    for (number, line) in lines.into_iter().filter(|&(_, line)| line != FORMAT) {
+    for (number, line) in lines.into_iter().filter(|(_, line)| !FORMATS.contains(line)) {
         let malformed =
             || (number, "this line is not understood. Restore it from version control".to_owned());
         let (subject, value) = line.split_once(" = ").ok_or_else(malformed)?;
@@ -92,6 +110,13 @@ pub(super) fn parse(text: &str) -> Result<Lock, (usize, String)> {
                 );
                 return Err((number, reason));
             }
+        }
+    }
+    // Deleting that one line has a version's habits and meanings recorded afresh.
+    for (id, entry) in &mut lock {
+        let (event_type, version) = (escape::word(&id.event_type).to_string(), format!("v{}", id.version));
+        if !stated.contains_key(&vec![&*event_type, &version, "probed"]) {
+            (entry.habits, entry.meanings) = Default::default();
         }
     }
     Ok(lock)
@@ -108,8 +133,20 @@ fn add<'a>(lock: &mut Lock, words: &[&'a str], value: &str) -> Option<Vec<Vec<&'
         ["topic"] => entry.topic = text()?,
         ["key"] => entry.key = text()?,
         ["sample", name, "key"] => drop(entry.samples.insert(escape::undo(name), text()?)),
+        ["probed"] => {
+            entry.habits.get_or_insert_default().is_partial = PROBED.iter().position(|it| *it == value)? == 1
+        }
+        ["sample", name] => drop(entry.made_up.insert(escape::undo(name), value.into())),
+        ["sample", version, name, path] => {
+            let sample = (version.strip_prefix('v')?.parse().ok()?, escape::undo(name));
+            entry.meanings.entry(sample).or_default().insert(Path::parse(path)?, value.into());
+        }
         [path, "reads"] => entry.reads.add_line(&Path::parse(path)?, value)?,
         [path, "writes"] => entry.writes.add_line(&Path::parse(path)?, value)?,
+        [path, aspect] => {
+            let subject = (Path::parse(path)?, Aspect::ALL.into_iter().find(|known| known.name() == aspect)?);
+            entry.habits.get_or_insert_default().facts.insert(subject, value.into());
+        }
         [_] => {
             let sides = ["reads", "writes"].map(|side| add(lock, &[words, &[side]].concat(), value));
             return sides.into_iter().collect::<Option<Vec<_>>>().map(|facts| facts.concat());

@@ -10,6 +10,10 @@ pub(crate) fn check_lock_file(text: &str) {
     for (id, entry) in &lock {
         let same = again.get_mut(id).expect("no version is lost");
         assert_eq!(same, entry, "{written}");
-        let _ = (same.unreadable_output(), same.succeed(entry, false));
+        let changes = same.reads.changes_since(&entry.reads);
+        let _ = (same.unreadable_output(), same.succeed(entry, &changes, false));
+        if let Some(habits) = &entry.habits {
+            habits.clone().succeed(habits, &changes, [&entry.reads; 2]);
+        }
     }
 }

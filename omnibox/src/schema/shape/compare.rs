@@ -22,31 +22,35 @@ pub(in crate::schema) enum Fault {
 impl Shape {
     /// Where `reader` may refuse what this shape writes.
     pub(in crate::schema) fn mismatches(&self, reader: &Self) -> Vec<Mismatch> {
-        let [writer, reader] = [self, reader].map(|shape| Place { shape, enclosing: Vec::new() });
+        let [writer, reader] = [self, reader].map(Place::of);
         Comparison::default().places(&Path::default(), &writer, &reader)
     }
 }
 
 /// A shape, and the recursive types around it that `Form::Again` can name.
 #[derive(Clone)]
-struct Place<'a> {
-    shape: &'a Shape,
+pub(super) struct Place<'a> {
+    pub shape: &'a Shape,
     enclosing: Vec<&'a Shape>,
 }
 
 /// One form that a place allows. Its content is in the children of `at`.
-struct Choice<'a> {
-    form: &'a Form,
-    at: Place<'a>,
+pub(super) struct Choice<'a> {
+    pub form: &'a Form,
+    pub at: Place<'a>,
     variant: Option<&'a Step>,
 }
 
 impl<'a> Place<'a> {
-    fn child(&self, step: &Step) -> Option<Self> {
+    pub(super) fn of(shape: &'a Shape) -> Self {
+        Self { shape, enclosing: Vec::new() }
+    }
+
+    pub(super) fn child(&self, step: &Step) -> Option<Self> {
         self.shape.children.get(step).map(|shape| self.enter(step, shape))
     }
 
-    fn enter(&self, step: &Step, shape: &'a Shape) -> Self {
+    pub(super) fn enter(&self, step: &Step, shape: &'a Shape) -> Self {
         let mut enclosing = self.enclosing.clone();
         enclosing.extend(matches!(step, Step::Recursive(_)).then_some(shape));
         Self { shape, enclosing }
@@ -58,7 +62,7 @@ impl<'a> Place<'a> {
     }
 
     /// Every form allowed here, through variants and recursion.
-    fn choices(&self) -> Vec<Choice<'a>> {
+    pub(super) fn choices(&self) -> Vec<Choice<'a>> {
         let mut choices = Vec::new();
         let mut places = vec![(self.clone(), None)];
         let mut next = 0;

@@ -1,6 +1,6 @@
 //! What one change to a [`Shape`] means for the changes after it.
 
-use super::{Form, Path, Shape, Step};
+use super::{Form, Shape, Step};
 
 impl Shape {
     /// Widens what is written now by what `earlier` code wrote, whose messages may still be stored.
@@ -25,20 +25,6 @@ impl Shape {
                 child.remember(earlier);
             }
         }
-    }
-
-    /// Pairs of a field that only `earlier` reads and a like one beside it that only this shape reads. If
-    /// both are optional every message decodes, but without its value.
-    pub(in crate::schema) fn renames(&self, earlier: &Self, path: &Path) -> Vec<[Path; 2]> {
-        let gone = earlier.fields_not_in(self).filter(|(_, field)| field.forms.contains(&Form::Absent));
-        let here = gone.filter_map(|(old, field)| {
-            let (new, _) = self.fields_not_in(earlier).find(|&(_, candidate)| candidate == field)?;
-            Some([path.join(old), path.join(new)])
-        });
-        let below = self.children.iter().filter_map(|(step, child)| {
-            earlier.counterpart(step).map(|earlier| child.renames(earlier, &path.join(step)))
-        });
-        here.chain(below.flatten()).collect()
     }
 
     fn fields_not_in<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a Step, &'a Self)> {

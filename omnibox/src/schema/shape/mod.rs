@@ -3,18 +3,21 @@
 //! A JSON Schema can say one thing in many ways, and carries names and prose. A [`Shape`] has one way and
 //! neither, so doc comments, Rust names and the habits of a schemars release do not show in it.
 
+mod changes;
 mod compare;
 mod example;
 mod history;
 mod reduce;
 mod text;
+mod untagged;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use self::{
+    changes::Changes,
     compare::{Fault, Mismatch},
-    example::Fill,
-    text::Path,
+    example::{Content, Example, Hints, Site},
+    text::{Path, canonical},
 };
 
 /// What may stand at one place in a payload: any of its forms, or of its `Variant` and `Recursive` children.
@@ -70,6 +73,16 @@ enum Step {
 impl Shape {
     fn of(form: Form) -> Self {
         Self { forms: [form].into(), children: BTreeMap::new() }
+    }
+
+    /// This one, and all inside it.
+    fn places(&self) -> Vec<(Path, &Self)> {
+        let (mut places, mut pending) = (Vec::new(), vec![(Path::default(), self)]);
+        while let Some((path, shape)) = pending.pop() {
+            pending.extend(shape.children.iter().map(|(step, child)| (path.join(step), child)));
+            places.push((path, shape));
+        }
+        places
     }
 
     fn is_object(&self) -> bool {

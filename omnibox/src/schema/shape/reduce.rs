@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Form, Kind, Shape, Step, text::canonical};
+use super::{Form, Kind, Shape, Step, text::canonical, untagged::shadowed};
 use crate::schema::escape;
 
 /// Types are written out wherever they are used, which many mutually recursive ones make exponential.
@@ -28,9 +28,12 @@ const RULES: &[(&[Kind], &[&str])] = &[
 const RULES_OF_EVERY_KIND: &[&str] = &["not", "if", "then", "else"];
 
 impl Shape {
-    pub(in crate::schema) fn from_schema(root: &Value) -> Result<Self, String> {
-        let mut reducer = Reducer { root, enclosing: Vec::new(), places: 0, depth: 0 };
-        reducer.follow("#", Use::Alone).map(union)
+    /// With a sentence on each variant of an untagged enum that is never read, since an earlier one takes all its values.
+    pub(in crate::schema) fn from_schema(root: &Value) -> Result<(Self, BTreeSet<String>), String> {
+        let name = root["title"].as_str().unwrap_or_default();
+        let mut reducer =
+            Reducer { root, enclosing: Vec::new(), places: 0, depth: 0, name, shadowed: BTreeSet::new() };
+        Ok((union(reducer.follow("#", Use::Alone)?), reducer.shadowed))
     }
 }
 
@@ -50,6 +53,9 @@ struct Reducer<'a> {
     enclosing: Vec<&'a str>,
     places: usize,
     depth: usize,
+    /// Of the type that we are inside.
+    name: &'a str,
+    shadowed: BTreeSet<String>,
 }
 
 impl<'a> Reducer<'a> {
@@ -88,7 +94,11 @@ impl<'a> Reducer<'a> {
         for members in unions.into_iter().flatten() {
             let choices: Result<Vec<_>, _> =
                 members.iter().map(|member| self.choices(member, usage)).collect();
-            parts.push(choices?.concat());
+            let choices = choices?;
+            if schema["anyOf"].as_array().is_some_and(|untagged| std::ptr::eq(untagged, members)) {
+                self.find_shadowed(&choices);
+            }
+            parts.push(choices.concat());
         }
         let merged = parts.into_iter().reduce(|left, right| {
             left.iter().flat_map(|left| right.iter().map(|right| intersection(left, right))).collect()
@@ -104,7 +114,28 @@ impl<'a> Reducer<'a> {
         Ok(merged)
     }
 
+    fn find_shadowed(&mut self, variants: &[Vec<Shape>]) {
+        let variants = Vec::from_iter(variants.iter().cloned().map(union));
+        for (later, first) in shadowed(&variants) {
+            self.shadowed.insert(format!(
+                "variant {} of the untagged enum in `{}` can be read as variant {}, which comes first. Give the enum a tag, or put \
+                 the variant that demands more first.",
+                later + 1,
+                self.name,
+                first + 1
+            ));
+        }
+    }
+
     fn follow(&mut self, reference: &'a str, usage: Use) -> Choices {
+        let outer = self.name;
+        self.name = reference.rsplit_once('/').map_or(outer, |(_, name)| name);
+        let choices = self.enter(reference, usage);
+        self.name = outer;
+        choices
+    }
+
+    fn enter(&mut self, reference: &'a str, usage: Use) -> Choices {
         let target = self
             .resolve(reference)
             .ok_or_else(|| format!("its schema refers to `{reference}`, outside it"))?;
@@ -238,7 +269,7 @@ fn rules(kind: Kind, schema: &Value) -> BTreeMap<String, String> {
 }
 
 /// The bounds that an integer's format already states, and that only some releases of schemars repeat.
-fn implied_by(format: &str) -> Vec<(&'static str, String)> {
+pub(super) fn implied_by(format: &str) -> Vec<(&'static str, String)> {
     let bits =
         |prefix| format.strip_prefix(prefix)?.parse::<u32>().ok().filter(|bits| (1..=64).contains(bits));
     let (minimum, maximum) = match (bits("int"), bits("uint")) {

@@ -34,6 +34,36 @@ impl Path {
         Self(self.0.iter().chain([step]).cloned().collect())
     }
 
+    pub(super) fn starts_with(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// The place of the same value, outside its variants.
+    pub(in crate::schema) fn of_value(&self) -> Self {
+        let end = self.0.iter().rposition(|step| !step.is_alternative()).map_or(0, |last| last + 1);
+        Self(self.0[..end].into())
+    }
+
+    /// The names of the fields on the way.
+    pub(in crate::schema) fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.iter().filter_map(|step| if let Step::Field(name) = step { Some(name.as_str()) } else { None })
+    }
+
+    /// Those, and the labels of variants.
+    pub(in crate::schema) fn words(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|step| {
+            if let Step::Field(name) | Step::Variant(name) = step { Some(name.as_str()) } else { None }
+        })
+    }
+
+    pub(in crate::schema) fn field(&self, name: &str) -> Self {
+        self.join(&Step::Field(name.into()))
+    }
+
+    pub(in crate::schema) fn position(&self, index: usize) -> Self {
+        self.join(&Step::Position(index))
+    }
+
     pub(in crate::schema) fn parse(text: &str) -> Option<Self> {
         let mut rest = text.strip_prefix('$')?;
         let mut steps = Vec::new();
@@ -72,15 +102,17 @@ impl fmt::Display for Path {
 impl Shape {
     /// The forms of each place, as text. A place that only leads to others needs no line.
     pub(in crate::schema) fn lines(&self) -> BTreeMap<Path, String> {
-        let mut lines = BTreeMap::new();
-        let mut pending = vec![(Path::default(), self)];
-        while let Some((path, shape)) = pending.pop() {
-            pending.extend(shape.children.iter().map(|(step, child)| (path.join(step), child)));
-            if !shape.forms.is_empty() || shape.children.is_empty() {
-                lines.insert(path, either(&shape.forms));
-            }
-        }
-        lines
+        let stated = self
+            .places()
+            .into_iter()
+            .filter(|(_, shape)| !shape.forms.is_empty() || shape.children.is_empty());
+        stated.map(|(path, shape)| (path, either(&shape.forms))).collect()
+    }
+
+    /// Whether the field at this path may be left out.
+    pub(in crate::schema) fn is_optional(&self, path: &Path) -> bool {
+        let place = path.0.iter().try_fold(self, |shape, step| shape.children.get(step));
+        place.is_some_and(|place| place.forms.contains(&Form::Absent))
     }
 
     /// Adds one of [`lines`](Self::lines), unless its forms are malformed.
@@ -152,7 +184,7 @@ impl Kind {
 }
 
 /// One spelling for each value, whatever features serde_json has, and free of the `|` that parts forms.
-pub(super) fn canonical(value: &Value) -> String {
+pub(in crate::schema) fn canonical(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();
     let json = value.to_string().replace('|', r"\u007c");

@@ -1,0 +1,10 @@
+include!("../orders.rs");
+
+omnibox::handlers!(state = App, database = sqlx::Postgres);
+
+#[event_handler]
+async fn bill(_event: Event<OrderPlaced>) -> Result<(), Box<dyn std::error::Error>> {
+    Ok(())
+}
+
+fn main() {}
