@@ -63,7 +63,7 @@ impl Rewind {
         let plan = |Rewound { marks, stored_messages, reaches_back_to, .. }: &Rewound| {
             format!(
                 "group {group:?} to {to}. Messages to handle again: {marks}, of which {stored_messages} were stored. Their handlers \
-                 publish {}. The oldest record in {source} is from {}. Discarded messages and erased keys come back",
+                 publish {}. The oldest record in {source} is from {}. Discarded messages come back",
                 if self.without_publishing { "nothing" } else { "again" },
                 reaches_back_to.map_or("an unknown time".into(), text::time),
             )

@@ -18,6 +18,10 @@ use super::{
     mark_of,
 };
 
+/// What producers write when they have no id.
+const PLACEHOLDERS: [&str; 7] =
+    ["", "\"\"", "null", "None", "undefined", "<nil>", "00000000-0000-0000-0000-000000000000"];
+
 /// An id as a record states it.
 #[derive(Clone)]
 pub(super) struct Stated<B> {
@@ -89,9 +93,10 @@ impl Identity {
 }
 
 impl Stated<&[u8]> {
-    /// `None` for what producers write when they have no id.
     fn identity(&self, record: &Record) -> Option<Identity> {
-        (!matches!(self.id.trim_ascii(), b"" | b"null" | b"\"\"")).then(|| self.named(record))
+        let is_placeholder =
+            PLACEHOLDERS.iter().any(|placeholder| placeholder.as_bytes() == self.id.trim_ascii());
+        (!is_placeholder).then(|| self.named(record))
     }
 
     fn named(&self, record: &Record) -> Identity {

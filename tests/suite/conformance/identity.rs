@@ -49,10 +49,14 @@ async fn events_that_share_an_id_header_are_not_copies() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_id_that_says_there_is_none_makes_no_copies() {
     let world = World::new().await;
-    let ids = (0..).zip(["", " ", "null", "\"\""].into_iter().flat_map(|id| [id, id]));
+    let ids = (0..).zip(
+        ["", " ", "null", "\"\"", "None", "undefined", "<nil>", "00000000-0000-0000-0000-000000000000"]
+            .into_iter()
+            .flat_map(|id| [id, id]),
+    );
     world.broker.produce("steps", ids.map(|(n, id)| under("event_id", id, &step("a", n)))).await;
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
-    eventually!(world.count("effects").await == 8);
+    eventually!(world.count("effects").await == 16);
 }
 
 #[tokio::test(flavor = "multi_thread")]
