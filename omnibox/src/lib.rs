@@ -124,8 +124,10 @@ mod manual {
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "runtime")]
+    pub use crate::move_this_handler_out_of_the_impl;
+    #[cfg(feature = "runtime")]
     pub use crate::router::generated::{
-        AnyVersion, Declaration, Declared, HandlerSet, KeepOneHandlerForEachRoute, Nameless, NamesOf,
+        AnyVersion, Declaration, Declared, HandlerSet, Nameless, NamesOf, OneHandlerPerRouteInEachSet,
         OneVersion, Tombstones, collect_handlers, mount, submit_handler,
     };
     pub use crate::schema::derived::{

@@ -29,7 +29,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     };
     let number =
         route_number(route).map_or_else(|| quote!({ __HANDLER.route_number() }), |number| quote!(#number));
-    let claim = quote_spanned!(name.span()=> impl #omnibox::__private::KeepOneHandlerForEachRoute<#number> for __Set {});
+    let claim = quote_spanned!(name.span()=> impl #omnibox::__private::OneHandlerPerRouteInEachSet<#number> for __Set {});
     let path = format!("::{}", name.unraw());
 
     let declare_arguments = arguments.iter().map(|ty| {
@@ -47,7 +47,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
     let finish = quote_spanned!(name.span()=> __Declaration::finish(#declaration, |#supply| #start));
 
     quote! {
-        const _: () = {
+        #omnibox::__private::move_this_handler_out_of_the_impl!({
             type __Set = #set;
             type __Declaration = #omnibox::__private::Declaration<__Set, #omnibox::__private::#kind>;
 
@@ -62,7 +62,7 @@ pub(super) fn registration(route: &Route, function: &Function) -> TokenStream {
             };
 
             #omnibox::__private::submit_handler!(__Set { declared: &__HANDLER });
-        };
+        });
     }
 }
 

@@ -81,11 +81,20 @@ impl Route {
                 ));
             }
             (None, event_type, version) => match (event_type.map(|it| it.1), version.map(|it| it.1)) {
+                (Some(Choice::One(Name::Literal(pattern))), Some(Choice::Any))
+                    if pattern.value().contains('*') =>
+                {
+                    return Err(Error::new(
+                        pattern.span(),
+                        "`*` is no pattern: write `event_type = any`, or name one type",
+                    ));
+                }
                 (Some(Choice::One(event_type)), Some(Choice::Any)) => Takes::AnyVersion(event_type),
                 (Some(Choice::Any), Some(Choice::Any)) => Takes::AnyType,
                 (None, Some(Choice::Any)) => {
                     return Err(missing(
-                        "an event type, since it takes any version: add `event_type = \"order.placed\"`, or `event_type = any`",
+                        "its names written out, since it takes any version unmigrated: add `topic = \"orders\", event_type = \
+                         \"order.placed\"`. Without `version`, it takes its payload's version and those that migrate to it",
                     ));
                 }
                 (Some(Choice::Any), None) => {

@@ -233,7 +233,7 @@ const fn hash(mut hash: u64, text: &str) -> u64 {
 }
 
 /// Each handler implements this for its set, so that a second on one route is a conflict that states the rule.
-pub trait KeepOneHandlerForEachRoute<const ROUTE: u64> {}
+pub trait OneHandlerPerRouteInEachSet<const ROUTE: u64> {}
 
 impl<H: HandlerSet> Declared<H> {
     /// A hash of its route. The macro has the same for a route that is spelt out.

@@ -21,7 +21,7 @@ use super::{
 /// The event type and the topic may be constants.
 ///
 /// `#[event(key)]` marks the field whose value orders the event: one field of a struct, or one in each
-/// variant of an enum. A variant without fields has no key.
+/// variant of an enum. A variant without fields has no key, nor has an event whose marked field is `None`.
 ///
 /// ```
 /// use omnibox::EventSchema;

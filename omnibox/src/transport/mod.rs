@@ -17,7 +17,9 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use assignment::{Assignment, InUse, Reached};
+#[cfg(feature = "kafka")]
+pub(crate) use assignment::Reached;
+pub(crate) use assignment::{Assignment, InUse};
 pub(crate) use guarded::{Guarded, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT};
 pub(crate) use load::Load;
 pub(crate) use local::Loopback;

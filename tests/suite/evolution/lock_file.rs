@@ -282,3 +282,26 @@ fn a_lock_file_that_is_not_understood_is_never_replaced() {
         assert_eq!(release.lock(), text);
     }
 }
+
+#[test]
+fn a_new_version_that_forgets_its_key() {
+    event! { [topic = "a", event_type = "x", version = 1] struct Keyed { #[event(key)] id: u8 } }
+    event! { [event_type = "x", version = 1] struct Old { id: u8 } }
+    event! { [topic = "a", event_type = "x", version = 2, migrates_from = Old] struct New { id: u8 } }
+    impl From<Old> for New {
+        fn from(Old { id }: Old) -> Self {
+            Self { id }
+        }
+    }
+    let release = Release::of(&only::<Keyed>());
+    release.refuse(&only::<New>(), &["x v2 has no key", "delete the line `x v1 key`"]);
+    release.write("omnibox.lock", &release.lock().replace("x v1 key = \"id\"\n", ""));
+    release.accept(&only::<New>());
+}
+
+#[test]
+fn a_renamed_event_type_is_named() {
+    event! { struct Old { id: u8 } }
+    event! { [event_type = "y", version = 1] struct New { id: u8 } }
+    Release::of(&only::<Old>()).refuse(&only::<New>(), &["y v1 is new", "restore `event_type = \"x\"`"]);
+}

@@ -81,3 +81,11 @@ fn in_an_events_schema() {
 fn in_publishing() {
     give_their_errors("outbox");
 }
+
+/// The compiler goes on to miss the function, so only its first error is ours.
+#[test]
+fn in_a_handlers_place() {
+    let said = Rustc::new().check(&cases("place")[0]);
+    let first = said.split("\nerror").next().unwrap();
+    assert!(first.contains("move_this_handler_out_of_the_impl"), "{said}");
+}

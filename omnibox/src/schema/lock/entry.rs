@@ -91,7 +91,7 @@ impl Entry {
             optional(&locked.reads, &changes.removed).zip(optional(&self.reads, &changes.added))
         {
             breaks.push(format!(
-                "{old} seems renamed to {new}, so each side would drop the other's value (if they are unrelated, \
+                "{old} seems renamed to {new}, so its value can be lost between old and new code (if they are unrelated, \
                  lock the removal first)"
             ));
         }
@@ -102,6 +102,11 @@ impl Entry {
 
 fn explain(Mismatch { path, fault }: &Mismatch, writer: &str, reader: &str) -> String {
     match fault {
+        Fault::Missing if reader == "new" => {
+            format!(
+                "{path}: new code requires this field, which old messages may lack. With `#[serde(default)]` it would not."
+            )
+        }
         Fault::Missing => {
             format!("{path}: {reader} code requires this field, which {writer} messages may lack")
         }

@@ -11,6 +11,7 @@ mod leaves;
 mod meaning;
 mod probes;
 mod samples;
+mod succession;
 mod tag_first;
 mod version;
 
@@ -34,13 +35,8 @@ pub(super) fn review(schemas: &Schemas, directory: &Path, is_update: bool) -> Re
     })?;
     let locked = file::read(&path)?;
 
-    let mut problems = Vec::from_iter(locked.keys().filter(|id| !described.contains_key(id)).map(|id| {
-        format!(
-            "{id} is gone, but its messages may still arrive. Keep its type, and name it in the next \
-             version's `migrates_from`. If none is left anywhere, delete its samples and its lines in {}.",
-            path.display()
-        )
-    }));
+    let now = Vec::from_iter(described.iter().map(|(id, (entry, _))| (id, entry)));
+    let mut problems = succession::problems(&locked, &now, &path);
     problems.extend(schemas.stranded());
     problems.extend(files.strays(described.keys().chain(locked.keys()))?);
     let mut versions = Vec::new();
