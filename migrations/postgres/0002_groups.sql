@@ -23,10 +23,12 @@ UPDATE omnibox.partitions SET upgraded_offset = next_offset;
 ALTER TABLE omnibox.replicas ADD stamp bigint;
 
 ALTER TABLE omnibox.queues
-    -- Goes into the ids of what its handlers publish. Drawn at each rewind that publishes again.
+    -- Drawn at each rewind that publishes again. It goes into the ids of what is published for a message that the rewind
+    -- brought back: one whose earlier mark is no newer than `salted_at`.
     ADD salt uuid,
-    -- How many of its `rewinds` have left those ids as they were. A binary of format 1 draws no salt.
-    ADD quiet_rewinds integer NOT NULL DEFAULT 0,
+    ADD salted_at bigint,
+    -- Those of its `rewinds` that were not made by a binary of format 1, which draws no salt.
+    ADD own_rewinds integer NOT NULL DEFAULT 0,
     -- The action that retired the last queue of its name, if there was one.
     ADD retirement bigint NOT NULL DEFAULT 0;
 
@@ -36,6 +38,8 @@ ALTER TABLE omnibox.relays ADD splits_keys boolean;
 ALTER TABLE omnibox.messages
     -- How often an operator has retried it.
     ADD retries integer NOT NULL DEFAULT 0,
+    -- A rewind that publishes again has brought it back.
+    ADD salted boolean NOT NULL DEFAULT false,
     -- Only where the mark is not made from the id alone.
     ADD event_id text;
 

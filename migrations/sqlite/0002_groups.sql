@@ -10,10 +10,12 @@ ALTER TABLE omnibox_partitions ADD mirrored INTEGER;
 UPDATE omnibox_partitions SET upgraded_offset = next_offset;
 ALTER TABLE omnibox_replicas ADD stamp INTEGER;
 ALTER TABLE omnibox_queues ADD salt BLOB;
-ALTER TABLE omnibox_queues ADD quiet_rewinds INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE omnibox_queues ADD salted_at INTEGER;
+ALTER TABLE omnibox_queues ADD own_rewinds INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE omnibox_queues ADD retirement INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE omnibox_relays ADD splits_keys INTEGER;
 ALTER TABLE omnibox_messages ADD retries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE omnibox_messages ADD salted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE omnibox_messages ADD event_id TEXT;
 
 CREATE TABLE omnibox_checkpoints (

@@ -64,7 +64,7 @@ impl Dispatcher {
         let publishing = Attempt {
             quiet: message.quiet,
             connection: tx.as_deref().map(AnyTransaction::address),
-            salt: self.salt,
+            salt: self.salt(message),
             topic: message.record.topic.clone(),
             causes: if rules.batch_size.is_some() {
                 Causes::Batch(marks())

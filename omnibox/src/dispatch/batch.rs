@@ -30,7 +30,7 @@ impl Dispatcher {
         turn.linger(&self.board, size).await;
         let alike = |other: &Queued| {
             matches!(self.plan_arrival(other), Plan::Batch(others) if others.route == rules.route)
-                && other.quiet == first.quiet
+                && (other.quiet, other.salted) == (first.quiet, first.salted)
         };
         let (mut seat, mut patience) = (None, Patience::new());
         // First, so that the batch has all that comes while it waits for a connection.

@@ -86,6 +86,7 @@ pub(super) struct Queued {
     pub lane: Lane,
     pub weight: usize,
     pub quiet: bool,
+    pub salted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,8 +100,8 @@ pub(super) enum Pass {
 
 impl Queued {
     pub(super) fn new(arrival: Arrival, rules: Option<Rules>) -> Self {
-        let Message { lane, quiet, ref record, .. } = *arrival.message;
-        Self { lane, quiet, weight: weight(record), arrival, rules, pass: Pass::Ordinary }
+        let Message { lane, quiet, salted, ref record, .. } = *arrival.message;
+        Self { lane, quiet, salted, weight: weight(record), arrival, rules, pass: Pass::Ordinary }
     }
 
     pub(super) fn is_ours(&self) -> bool {

@@ -55,7 +55,7 @@ use crate::{
     observe::{Health, Stats},
     pipeline::Pipeline,
     router::{Fit, Options, Resolution, RouteId, Router},
-    store::{Basis, Process, Queue, QueueId, Role, Store, Witnesses},
+    store::{Basis, Process, Queue, QueueId, Role, Salts, Store, Witnesses},
 };
 
 /// What a relay or a group is given by its service.
@@ -68,8 +68,7 @@ pub(crate) struct Context {
     pub health: Health,
     pub process: Process,
     pub witnesses: Arc<Witnesses>,
-    /// Changes with each rewind that publishes again.
-    pub salt: uuid::Uuid,
+    pub salts: Salts,
     /// The transport's name in spans.
     pub system: &'static str,
     /// Shared by running handlers; taken whole by one that is suspected of killing the process.
@@ -133,7 +132,7 @@ pub(crate) struct Dispatcher {
     pub policy: Policy,
     /// The queue as users name it.
     known_as: Queue,
-    salt: Salt,
+    salts: Salts,
     target: Arc<dyn Target>,
     board: Board,
     forming: Forming,
@@ -156,11 +155,12 @@ impl Dispatcher {
         policy: Policy,
         target: Arc<dyn Target>,
     ) -> Arc<Self> {
+        let own = |salt: uuid::Uuid| digest(&[policy.name.as_bytes(), salt.as_bytes()]);
         Arc::new(Self {
             burials: Semaphore::new(policy.concurrency.div_ceil(4)),
             board: Board::new(policy.concurrency),
             known_as: Queue::of(policy.role.as_str(), policy.name.to_string()),
-            salt: Salt(digest(&[policy.name.as_bytes(), context.salt.as_bytes()])),
+            salts: Salts { first: own(context.salts.first), again: own(context.salts.again) },
             context,
             queue,
             policy,
@@ -186,7 +186,11 @@ impl Dispatcher {
 
     /// What SQL in its handler's transaction makes the ids of events from.
     fn seed(&self, message: &Message) -> uuid::Uuid {
-        self.salt.seed(&message.record.topic, message.mark)
+        self.salt(message).seed(&message.record.topic, message.mark)
+    }
+
+    fn salt(&self, message: &Message) -> Salt {
+        Salt(if message.salted { self.salts.again } else { self.salts.first })
     }
 
     /// Reads a record as the group has it.

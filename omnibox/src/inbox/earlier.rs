@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     dispatch::{Arrival, Context, Dispatcher},
     retry::Patience,
-    store::transact,
+    store::{HandledBefore, transact},
 };
 
 const OLDER_BINARY_POLL: Duration = Duration::from_secs(1);
@@ -45,13 +45,16 @@ pub(super) async fn sift_formerly_marked(dispatcher: &Dispatcher, arrivals: &mut
     Some(())
 }
 
-/// Learns which were handled before a quiet rewind. `None` if the service stops first.
-pub(super) async fn note_quiet(dispatcher: &Dispatcher, arrivals: &mut [Arrival]) -> Option<()> {
+/// Learns which were handled before a rewind. `None` if the service stops first.
+pub(super) async fn note_rewound(dispatcher: &Dispatcher, arrivals: &mut [Arrival]) -> Option<()> {
     let Context { store, stop, .. } = &*dispatcher.context;
     let messages: Vec<_> = arrivals.iter().map(|each| (each.stream, &*each.message)).collect();
     let look_up =
         || async { transact!(store, Read, |tx| tx.handled_before(dispatcher.queue, &messages).await?) };
     let handled = Patience::until_done("look up marks", stop, look_up).await?;
-    handled.into_iter().for_each(|index| Arc::make_mut(&mut arrivals[index].message).quiet = true);
+    for HandledBefore { index, quiet, salted } in handled {
+        let message = Arc::make_mut(&mut arrivals[index].message);
+        (message.quiet, message.salted) = (quiet, salted);
+    }
     Some(())
 }

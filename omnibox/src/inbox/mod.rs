@@ -55,7 +55,7 @@ pub(crate) struct Inbox {
     transport: Transport,
     topics: Vec<String>,
     longest_timeout: Duration,
-    /// Some of its messages were handled before a quiet rewind.
+    /// Some of its messages were handled before a rewind.
     rebuilding: AtomicBool,
     buffer: Arc<Semaphore>,
     buffer_size: usize,
@@ -245,7 +245,7 @@ impl Inbox {
             |all: Vec<(String, StreamId)>| all.into_iter().find(|(name, _)| name == topic).map(|(_, id)| id);
         let look_up = || async {
             transact!(context.store, Write, |tx| {
-                self.rebuilding.fetch_or(tx.has_quiet_marks(*queue).await?, Relaxed);
+                self.rebuilding.fetch_or(tx.has_earlier_marks(*queue).await?, Relaxed);
                 match find(tx.streams(*queue).await?) {
                     None => {
                         tx.add_stream(*queue, topic).await?;
@@ -263,7 +263,7 @@ impl Inbox {
         if !arrivals.is_empty()
             && earlier::sift_formerly_marked(&self.dispatcher, arrivals).await.is_some()
             && (!self.rebuilding.load(Relaxed)
-                || earlier::note_quiet(&self.dispatcher, arrivals).await.is_some())
+                || earlier::note_rewound(&self.dispatcher, arrivals).await.is_some())
         {
             self.dispatcher.submit(arrivals.drain(..));
         }

@@ -66,6 +66,8 @@ pub(crate) struct Message {
     pub version: Option<u32>,
     /// It was handled before a quiet rewind, so its handler publishes nothing.
     pub quiet: bool,
+    /// It was handled before a rewind that publishes again, so its handler's events get other ids.
+    pub salted: bool,
     pub(super) contents: Contents,
     /// The headers of a lenient reading.
     respelled: Option<Headers>,
@@ -94,6 +96,7 @@ impl Message {
                 .into_owned(),
             version: stated(SCHEMA_VERSION).map_or(Some(1), read_version),
             quiet: false,
+            salted: false,
             contents,
             record,
             respelled,
@@ -110,7 +113,7 @@ impl Message {
         if (other.kind(), other.source()) == (self.kind(), self.source()) {
             return None;
         }
-        other.quiet = self.quiet;
+        (other.quiet, other.salted) = (self.quiet, self.salted);
         let by_contents = other.contents.id.as_ref().is_some_and(|id| id.scope == Scope::Contents);
         if by_contents && self.has_id || other.mark == self.mark {
             (other.mark, other.lane, other.former) = (self.mark, self.lane, self.former);

@@ -194,21 +194,17 @@ impl Replica {
                 layout.grow(ends);
             }
             Some(Change::Replaced) => {
-                let is_moved = layout.topic.cluster != found.topic.cluster;
-                // Another name on the same cluster is a new destination, and the old one still has its records.
-                if is_moved || layout.topic.name == found.topic.name {
-                    // Records that a running term has put there are no sign of one.
-                    let is_mirror = is_moved
-                        && !was_met
-                        && broker.ends(&found).await.is_ok_and(|ends| ends.iter().any(|end| *end > 0));
-                    let reach = if is_mirror { MIRROR_LAG } else { MARK_MARGIN };
-                    tracing::warn!(
-                        topic,
-                        ?reach,
-                        "a topic is no longer the one that events were sent to; they are sent again"
-                    );
-                    replaying = self.find_recent(lease, topic, reach).await?;
-                }
+                // Records that a running term has put there are no sign of one.
+                let is_mirror = layout.topic.continuity(&found.topic) == Continuity::Moved
+                    && !was_met
+                    && broker.ends(&found).await.is_ok_and(|ends| ends.iter().any(|end| *end > 0));
+                let reach = if is_mirror { MIRROR_LAG } else { MARK_MARGIN };
+                tracing::warn!(
+                    topic,
+                    ?reach,
+                    "a topic is no longer the one that events were sent to; they are sent again"
+                );
+                replaying = self.find_recent(lease, topic, reach).await?;
                 layout = found;
             }
             _ => return Ok(()),

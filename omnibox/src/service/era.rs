@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use uuid::Uuid;
-
 use super::{run::Run, unit::Unit};
 use crate::{
     Error, Result,
     dispatch::{Context, Policy},
-    store::{Queue, QueueId, QueueRow, Tx, Witnesses, transact},
+    store::{Queue, QueueId, QueueRow, Salts, Tx, Witnesses, transact},
 };
 
 #[derive(Default)]
@@ -17,7 +15,7 @@ pub(super) struct Era {
     pub queues: Vec<QueueId>,
     pub paused: bool,
     pub witnesses: Arc<Witnesses>,
-    pub salt: Uuid,
+    pub salts: Salts,
     retirement: i64,
 }
 
@@ -84,7 +82,7 @@ impl Unit {
             for &queue in &era.queues {
                 stamps.push(tx.enter(queue, process, !era.paused).await?);
             }
-            (era.salt, era.retirement) = tx.lineage(era.queues[0]).await?;
+            (era.salts, era.retirement) = tx.lineage(era.queues[0]).await?;
             Era {
                 witnesses: Arc::new(Witnesses::new(era.queues[0], process.id, stamps[0], *concurrency)),
                 ..era

@@ -101,7 +101,7 @@ impl Omnibox {
             health: self.health.clone(),
             process: Process { id: Uuid::new_v4(), name, lease: self.lease },
             witnesses: Arc::default(),
-            salt: Uuid::nil(),
+            salts: Default::default(),
             system: OWN_SYSTEM,
             company: Arc::default(),
         };

@@ -74,7 +74,7 @@ impl Unit {
                 stop: stop.clone(),
                 stats,
                 witnesses: era.witnesses.clone(),
-                salt: era.salt,
+                salts: era.salts,
                 system: transport.0.system(),
                 ..run.shared.clone()
             })

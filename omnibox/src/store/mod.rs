@@ -29,8 +29,8 @@ pub(crate) use database::AnyTransaction;
 pub use database::Database;
 pub use groups::LostRange;
 pub(crate) use groups::{
-    Again, Basis, Checkpoint, Erasures, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader, Seen, Table,
-    Whose, Witnesses, witnessed,
+    Again, Basis, Checkpoint, Erasures, HandledBefore, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader,
+    Seen, Table, Whose, Witnesses, witnessed,
 };
 pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
 pub use log::{Capture, Events, LoggedEvent, Operation, Published};
@@ -45,7 +45,7 @@ pub(crate) use schema::Schema;
 use tokio::sync::Semaphore;
 pub use topics::Topic;
 pub use upkeep::{Action, Retention};
-pub(crate) use upkeep::{Deed, Flaw, Process, TABLES_CHORE, WENT_BACK};
+pub(crate) use upkeep::{Deed, Flaw, Process, Salts, TABLES_CHORE, WENT_BACK};
 
 use self::database::{AnyPool, Dialect, each_driver};
 

@@ -96,3 +96,23 @@ async fn what_was_unread_in_a_topic_that_is_created_again_is_sent_again() {
     let _group = world.consume(world.handlers(|_| Ok(()))).await;
     world.check().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+async fn what_was_unread_in_a_topic_that_is_mapped_to_another_name_is_sent_again() {
+    let world = world(2).await;
+    let (relay, group) = (world.relay().await, world.consume(world.handlers(|_| Ok(()))).await);
+    world.write(steps(0..100)).await;
+    world.check_effects().await;
+    group.stop().await;
+    world.write(steps(100..200)).await;
+    eventually!(world.number("position FROM omnibox.relays").await == 200);
+    relay.stop().await;
+
+    world.write(steps(200..300)).await;
+    world.broker.create_topic("mirror", 3).await;
+    let kafka = world.broker.kafka().map_topic("steps", world.broker.on_broker("mirror"));
+    let _relay = Running::start(Omnibox::builder(world.pool.clone(), kafka).relay()).await;
+    let _group = world.consume_mirror().await;
+    world.check_effects().await;
+}

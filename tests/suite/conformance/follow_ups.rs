@@ -75,3 +75,26 @@ async fn ids_repeat_after_a_restore_and_not_after_a_rewind_or_in_another_group()
         assert!(ids.len() == first.len() && ids.iter().all(|id| !first.contains(id)));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_to_before_a_rewind_keeps_the_ids_of_what_came_after_it() {
+    let (world, returned) = (World::new().await, Arc::default());
+    world.write((0..20).map(|n| step(n % 3, n))).await;
+    world.follow_ups("g", &returned).await;
+    world.rewind_with(Rewind::to_start()).await;
+    world.follow_ups("g", &returned).await;
+    world.execute("DELETE FROM omnibox.log").await;
+    world.write((20..40).map(|n| step(n % 3, n))).await;
+    let later = world.follow_ups("g", &returned).await;
+
+    returned.lock().unwrap().clear();
+    world.rewind_with(Rewind::to_start().without_publishing()).await;
+    assert_eq!(world.follow_ups("g", &returned).await, Vec::<Uuid>::new());
+    assert!(returned.lock().unwrap().iter().all(|id| later.contains(id)));
+
+    world.execute("DELETE FROM omnibox.marks; UPDATE omnibox.relays SET position = 0, event_id = NULL; DELETE FROM omnibox.gaps").await;
+    world
+        .execute("UPDATE omnibox.queues SET rewinds = 0, own_rewinds = 0, salt = NULL, salted_at = NULL")
+        .await;
+    assert_eq!(world.follow_ups("g", &returned).await, later);
+}

@@ -59,10 +59,12 @@ impl Tx<'_> {
     /// The stream of a group's imported marks. It ends the group's era, so that a replica that is running looks there too.
     pub(crate) async fn import_stream(&mut self, group: &str) -> sqlx::Result<StreamId> {
         let queue = self.register(Role::Group, group).await?;
-        self.query("UPDATE omnibox.queues SET rewinds = rewinds + 1, quiet_rewinds = quiet_rewinds + 1 WHERE id = $1")
-            .bind(queue.0)
-            .run()
-            .await?;
+        self.query(
+            "UPDATE omnibox.queues SET rewinds = rewinds + 1, own_rewinds = own_rewinds + 1 WHERE id = $1",
+        )
+        .bind(queue.0)
+        .run()
+        .await?;
         self.query(
             "INSERT INTO omnibox.streams (queue, topic, upgraded_at) VALUES ($1, '', NULL)
              ON CONFLICT (queue, topic) DO UPDATE SET topic = '' RETURNING id",

@@ -146,20 +146,28 @@ fn name_the_era(error: sqlx::Error) -> sqlx::Error {
     if ended { gone_back() } else { error }
 }
 
+/// What its earlier mark says of a message, as in a [`Message`].
+pub(crate) struct HandledBefore {
+    pub index: usize,
+    pub quiet: bool,
+    pub salted: bool,
+}
+
 impl Tx<'_> {
-    /// Which of these messages, all of one group, were handled before a quiet rewind.
+    /// Which of these messages, all of one group, were handled before a rewind.
     pub(crate) async fn handled_before(
         &mut self,
         group: QueueId,
         messages: &[(StreamId, &Message)],
-    ) -> sqlx::Result<Vec<usize>> {
+    ) -> sqlx::Result<Vec<HandledBefore>> {
         let each = || messages.iter().map(|(_, message)| *message);
-        self.query(
-            "SELECT n FROM {rows n=$1 stream=$2 id=$3 imported=$4 place=$5 former=$7} WHERE EXISTS (
-                SELECT 1 FROM omnibox.marks AS old
-                WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place, given.former)
-                AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6))",
-        )
+        let has_mark = "EXISTS (SELECT 1 FROM omnibox.marks AS old
+            WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place, given.former)";
+        self.query(&format!(
+            "SELECT n, {has_mark} AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6)),
+                {has_mark} AND coalesce(old.marked_at, 0) <= (SELECT salted_at FROM omnibox.queues WHERE id = $6))
+             FROM {{rows n=$1 stream=$2 id=$3 imported=$4 place=$5 former=$7}} WHERE {has_mark})"
+        ))
         .column(0..messages.len() as i64)
         .column(messages.iter().map(|(stream, _)| stream.0))
         .column(each().map(|message| message.mark))
@@ -167,7 +175,7 @@ impl Tx<'_> {
         .column(each().map(place_of))
         .bind(group.0)
         .column(each().map(former_of))
-        .all(|row| Ok(row.get::<i64>(0)? as usize))
+        .all(|row| Ok(HandledBefore { index: row.get::<i64>(0)? as usize, quiet: row.get(1)?, salted: row.get(2)? }))
         .await
     }
 

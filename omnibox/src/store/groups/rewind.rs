@@ -21,7 +21,8 @@ impl Tx<'_> {
     pub(crate) async fn begin_rewind(&mut self, queue: QueueId, since: i64, quiet: bool) -> sqlx::Result<()> {
         self.query(
             "UPDATE omnibox.queues SET rewinds = rewinds + 1, rewinding_to = $2,
-                salt = CASE WHEN $3 THEN salt ELSE $5 END, quiet_rewinds = quiet_rewinds + CASE WHEN $3 THEN 1 ELSE 0 END,
+                own_rewinds = own_rewinds + 1,
+                salt = CASE WHEN $3 THEN salt ELSE $5 END, salted_at = CASE WHEN $3 THEN salted_at ELSE {millis} END,
                 quiet_before = CASE WHEN $3 THEN $4 WHEN quiet_before > $2 THEN $2 ELSE quiet_before END
              WHERE id = $1",
         )
@@ -183,11 +184,11 @@ impl Tx<'_> {
         query.all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, None)))).await
     }
 
-    /// Whether any of the group's messages may have to be handled without publishing.
-    pub(crate) async fn has_quiet_marks(&mut self, group: QueueId) -> sqlx::Result<bool> {
+    /// Whether a rewind may bring back any of the group's messages without publishing, or under other ids.
+    pub(crate) async fn has_earlier_marks(&mut self, group: QueueId) -> sqlx::Result<bool> {
         let query = self.query(
             "SELECT 1 FROM omnibox.streams AS each_stream WHERE queue = $1
-             AND (SELECT quiet_before FROM omnibox.queues WHERE id = $1) > 0
+             AND EXISTS (SELECT 1 FROM omnibox.queues WHERE id = $1 AND (quiet_before > 0 OR salt IS NOT NULL))
              AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = -each_stream.id)",
         );
         Ok(query.bind(group.0).count().await? > 0)

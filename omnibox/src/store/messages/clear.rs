@@ -57,9 +57,9 @@ impl Tx<'_> {
         .await?;
         let aside = || locked.iter().filter(|each| each.aside);
         self.query(
-            "INSERT INTO omnibox.messages (queue, lane, mark, state, attempts, failures, history, quiet, stored_at,
+            "INSERT INTO omnibox.messages (queue, lane, mark, state, attempts, failures, history, quiet, salted, stored_at,
                 topic, event_type, key, value, headers, source_partition, source_offset, sent_at, event_id)
-             SELECT queue, tail, mark, state, 0, 0, history, quiet, stored_at,
+             SELECT queue, tail, mark, state, 0, 0, history, quiet, salted, stored_at,
                 topic, event_type, key, value, headers, source_partition, source_offset, sent_at, event_id
              FROM {rows wanted=$1 tail=$2} JOIN omnibox.messages ON id = wanted ORDER BY id",
         )

@@ -51,6 +51,7 @@ impl Head {
 
     fn read(row: &Row, follows: Option<i64>) -> sqlx::Result<Self> {
         let mut message = read_message(row)?;
+        Arc::make_mut(&mut message).salted = row.get(22)?;
         if row.get::<Option<&str>>(20)?.is_some() {
             Arc::make_mut(&mut message).record.layout = Some(Arc::new(row.json(20)?));
         }
@@ -86,7 +87,7 @@ impl Tx<'_> {
             "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
              history, error, stored_at, state = 'dead', lane, mark, retries,
              (SELECT layout FROM omnibox.layouts AS own WHERE own.queue = $1 AND own.topic = stored.topic),
-             EXISTS (SELECT 1 FROM omnibox.relays WHERE queue = $1)"
+             EXISTS (SELECT 1 FROM omnibox.relays WHERE queue = $1), salted"
         );
         // With `lane =` the planner may walk the primary key instead, through every other lane.
         let of = |lane, more| {

@@ -87,9 +87,9 @@ impl Tx<'_> {
         };
         self.query(
             "INSERT INTO omnibox.messages (queue, stored_at, lane, state, attempts, failures, error,
-                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet, event_id)
+                topic, key, value, headers, source_partition, source_offset, sent_at, mark, event_type, quiet, event_id, salted)
              SELECT $1, {now}, given.* FROM {rows a=$2 b=$3 c=$4 d=$5 e=$6 f=$7 g=$8 h=$9 i=$10 j=$11 k=$12 l=$13 \
-                m=$14 n=$15 o=$16 p=$17}",
+                m=$14 n=$15 o=$16 p=$17 q=$18}",
         )
         .bind(queue.0)
         .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
@@ -108,6 +108,7 @@ impl Tx<'_> {
         .column(messages().map(|message| store.storable(&message.event_type)))
         .column(messages().map(|message| message.quiet))
         .column(messages().map(unmarked_id))
+.column(messages().map(|message| message.salted))
         .run()
         .await
     }

@@ -12,5 +12,5 @@ pub(crate) use actions::Deed;
 pub(crate) use checks::Flaw;
 pub use chores::Retention;
 pub(crate) use chores::TABLES_CHORE;
-pub(crate) use replicas::Process;
+pub(crate) use replicas::{Process, Salts};
 pub(crate) use restores::WENT_BACK;

@@ -19,6 +19,15 @@ pub(crate) struct Process {
     pub lease: Duration,
 }
 
+/// What goes into the ids of a group's follow-ups.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Salts {
+    /// No rewind changes it, so a restore to before one finds it the same.
+    pub first: Uuid,
+    /// For messages that a rewind has brought back to publish again.
+    pub again: Uuid,
+}
+
 impl Tx<'_> {
     /// Gives a queue in its present era, and whether it is paused. It stays so until this transaction ends.
     pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<Option<(QueueId, bool)>> {
@@ -28,15 +37,15 @@ impl Tx<'_> {
     }
 
     /// What goes into the ids of a group's follow-ups, and the action that retired the last queue of its name.
-    pub(crate) async fn lineage(&mut self, queue: QueueId) -> sqlx::Result<(Uuid, i64)> {
+    pub(crate) async fn lineage(&mut self, queue: QueueId) -> sqlx::Result<(Salts, i64)> {
         let query =
-            self.query("SELECT salt, rewinds - quiet_rewinds, retirement FROM omnibox.queues WHERE id = $1");
+            self.query("SELECT salt, rewinds - own_rewinds, retirement FROM omnibox.queues WHERE id = $1");
         let (salt, rewinds, retirement): (Option<Uuid>, i32, i64) =
             query.bind(queue.0).one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).await?;
-        let parts =
-            [salt.unwrap_or_default().as_bytes(), &rewinds.to_be_bytes()[..], &retirement.to_be_bytes()]
-                .concat();
-        Ok((digest(&[&parts]), retirement))
+        let with = |salt: Uuid| {
+            digest(&[&[salt.as_bytes(), &rewinds.to_be_bytes()[..], &retirement.to_be_bytes()].concat()])
+        };
+        Ok((Salts { first: with(Uuid::nil()), again: with(salt.unwrap_or_default()) }, retirement))
     }
 
     /// Records that the process has this queue, and whether it is working on it or waiting out a pause. Returns its stamp.
