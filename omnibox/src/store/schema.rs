@@ -60,7 +60,8 @@ impl Schema {
     /// - `{started}`: when PostgreSQL started, as a number
     /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
     /// - `{whole}`: whether our tables have their primary keys, which a restore adds once all rows are in
-    /// - `{current $1 $2}`: whether this queue is still in this era
+    /// - `{current $1 $2}`: whether they have, and this queue is still in this era. A restore can bring back a claim before it
+    ///   has set the sequences.
     /// - `{stands}`: whether the [`Basis`](super::Basis) in `$1` to `$5` does
     /// - `{witnessed $1 $2 $3 $4}`: whether the tables have this queue's witness, by its stream, id and stamp
     /// - `{millis}`: the database's clock, in milliseconds since 1970
@@ -118,8 +119,10 @@ fn expand(dialect: Dialect, token: &str) -> String {
         }
         ("whole", Sqlite) => "true".into(),
         ("current", _) => {
-            let ((queue, then), now) = (pair(), expand(dialect, "era"));
-            format!("EXISTS (SELECT 1 FROM omnibox.queues AS own WHERE own.id = {queue} AND {now} = {then})")
+            let ((queue, then), now, whole) = (pair(), expand(dialect, "era"), expand(dialect, "whole"));
+            format!(
+                "EXISTS (SELECT 1 FROM omnibox.queues AS own WHERE own.id = {queue} AND {now} = {then} AND {whole})"
+            )
         }
         ("stands", _) => {
             format!("({} AND {})", expand(dialect, "current $1 $2"), expand(dialect, "witnessed $1 $3 $4 $5"))

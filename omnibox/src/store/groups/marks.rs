@@ -268,7 +268,8 @@ impl Tx<'_> {
         // They are all of one group.
         let imported = messages.first().and_then(|(stream, _)| stream.imported());
         if imported.is_none() && messages.len() >= MANY && self.store.is_postgres() {
-            let all_new = "SELECT 1 WHERE CASE WHEN {stands} AND {whole} THEN omnibox.mark_all_new($6, $7, $8, {millis}) END";
+            let all_new =
+                "SELECT 1 WHERE CASE WHEN {stands} THEN omnibox.mark_all_new($6, $7, $8, {millis}) END";
             if self.over_marks(all_new, basis, messages).count().await? > 0 {
                 return Ok(vec![true; messages.len()]);
             }
