@@ -61,7 +61,8 @@ async fn marks_of_format_1_still_count_where_records_now_have_others() {
         raw.header(name, id)
     };
     let stored = async || ledger.admin().messages(Queue::group("ledger"), 9).await.unwrap();
-    let old = start_released(&ledger);
+    let mut old = start_released(&ledger);
+    old.logs("the ledger is open").await;
     let before = [under("id", b"customer-7", 1), under("event_id", &10u64.to_be_bytes(), 2)];
     ledger.broker.produce("payments", before).await;
     eventually!(ledger.entries().await.len() == 2);
