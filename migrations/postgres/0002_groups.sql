@@ -21,6 +21,8 @@ UPDATE omnibox.partitions SET upgraded_offset = next_offset;
 
 -- Goes up with what the process writes, which tells it of a database that has gone back. NULL for a binary of format 1.
 ALTER TABLE omnibox.replicas ADD stamp bigint;
+-- JSON: the downstreams that the process only probes.
+ALTER TABLE omnibox.replicas ADD slowdowns bytea;
 
 ALTER TABLE omnibox.queues
     -- Drawn at each rewind that publishes again. It goes into the ids of what is published for a message that the rewind
@@ -111,5 +113,12 @@ BEGIN
     RETURN true;
 EXCEPTION WHEN unique_violation THEN
     RETURN false;
+END
+$$;
+
+-- Takes back marks of this transaction. It runs in a handler's, whose plans may scan.
+CREATE FUNCTION omnibox.unmark(integer[], uuid[]) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM omnibox.marks WHERE stream = ANY ($1) AND id = ANY ($2) AND (stream, id) IN (SELECT unnest($1), unnest($2));
 END
 $$;

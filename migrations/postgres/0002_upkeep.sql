@@ -62,13 +62,14 @@ BEGIN
         WITH functions AS (
             SELECT name, proacl FROM pg_proc JOIN (VALUES
                 ('omnibox.publish_1', 'omnibox.publish, omnibox.take_key, omnibox.follow_up_id'),
-                ('omnibox.mark_ahead', 'omnibox.mark_next, omnibox.mark_all_new, omnibox.has_witness, omnibox.unsound_sequences')
+                ('omnibox.mark_ahead', 'omnibox.mark_next, omnibox.mark_all_new, omnibox.unmark, omnibox.has_witness, omnibox.unsound_sequences')
             ) AS pairs (model, name) ON oid = model::regproc
             WHERE proacl IS NOT NULL
         ), grants AS (
             SELECT 'FUNCTION ' || name AS objects, granted.* FROM functions, aclexplode(proacl) AS granted
             UNION ALL
-            SELECT 'omnibox.topics, omnibox.checkpoints, omnibox.erasures, omnibox.layouts', granted.*
+            SELECT 'omnibox.topics, omnibox.checkpoints, omnibox.erasures, omnibox.layouts, omnibox.deferred, '
+                'omnibox.replays, omnibox.replay_keys, omnibox.passed_over', granted.*
             FROM pg_class, aclexplode(relacl) AS granted WHERE oid = 'omnibox.streams'::regclass
         )
         SELECT format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', name), 1 FROM functions

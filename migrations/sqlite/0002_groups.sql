@@ -40,3 +40,5 @@ CREATE TABLE omnibox_layouts (
     layout TEXT NOT NULL,
     PRIMARY KEY (queue, topic)
 ) STRICT, WITHOUT ROWID;
+
+ALTER TABLE omnibox_replicas ADD slowdowns BLOB;

@@ -37,7 +37,7 @@ pub(crate) struct Follow {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true)
-    .args(["all", "event_id", "from", "to", "since", "until", "topic", "event_type"]))]
+    .args(["cancel", "all", "event_id", "from", "to", "since", "until", "topic", "event_type"]))]
 pub(crate) struct Replay {
     /// The relay that sends them
     #[arg(long, default_value = Relay::DEFAULT_NAME)]
@@ -45,6 +45,9 @@ pub(crate) struct Replay {
     /// Every event that the log has
     #[arg(long)]
     all: bool,
+    /// Drop what is left of the relay's replays
+    #[arg(long, conflicts_with_all = ["all", "event_id", "from", "to", "since", "until", "topic", "event_type"])]
+    cancel: bool,
     /// Also events over 7 days old, which a group that has pruned their marks would handle twice
     #[arg(long)]
     of_any_age: bool,
@@ -101,20 +104,28 @@ impl Follow {
 impl Replay {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let (admin, which) = (console.admin().await?, self.filter.events());
-        let replay = omnibox::admin::Replay::new(which.clone());
-        let replay = if self.of_any_age { replay.of_any_age() } else { replay };
-        let count = match if self.dry_run { admin.dry_run() } else { admin }.replay(&self.relay, replay).await
-        {
-            Ok(0) => {
-                return Err(Failure::NotFound(format!(
-                    "the log has no such event that the relay has passed ({which})"
-                )));
-            }
-            count => count?,
+        let (admin, replay) =
+            (if self.dry_run { admin.dry_run() } else { admin }, omnibox::admin::Replay::new(which.clone()));
+        let (count, missing) = match (self.cancel, self.of_any_age) {
+            (true, _) => (
+                admin.cancel_replays(&self.relay).await?,
+                "the relay has no replay with anything left to drop".into(),
+            ),
+            (false, of_any_age) => (
+                admin.replay(&self.relay, if of_any_age { replay.of_any_age() } else { replay }).await?,
+                format!("the log has no such event that the relay has passed ({which})"),
+            ),
         };
+        if count == 0 {
+            return Err(Failure::NotFound(missing));
+        }
         let (events, will) = (text::count(count, "event"), if self.dry_run { "would" } else { "will" });
         console.answer(json!({"events": count, "dry_run": self.dry_run}), || {
-            [format!("relay {:?} {will} send {events} again", self.relay)]
+            [format!(
+                "relay {:?} {will} {}send {events} again",
+                self.relay,
+                if self.cancel { "not " } else { "" }
+            )]
         })
     }
 }

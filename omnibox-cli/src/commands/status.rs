@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use omnibox::admin::{PartitionLag, QueueStatus, RelayStatus};
+use omnibox::admin::{PartitionLag, QueueStatus, RelayStatus, Untaken};
 use serde_json::json;
 
 use crate::{console::Console, failure::Failure, kafka::KafkaArguments, text};
@@ -105,6 +105,12 @@ fn lines(status: &omnibox::admin::Status, lags: &Lags<'_>, console: &Console) ->
         Vec::from_iter((status.delayed.value > 0).then(|| format!("Delayed events: {}", status.delayed)));
     if status.queues().any(|queue| queue.dead.value > 0) {
         notes.push(format!("Dead messages need you: {}", console.command(["list", "--state", "dead"])));
+    }
+    for QueueStatus { queue, slowdowns, .. } in status.queues() {
+        notes.extend(slowdowns.iter().map(|slowdown| format!("In {queue}, {slowdown}.")));
+    }
+    for Untaken { topic, event_type, .. } in &status.untaken {
+        notes.push(format!("No relay or group takes events of type {event_type:?} on topic {topic:?}."));
     }
     for group in status.groups.iter().filter(|group| group.lost_records > 0) {
         let command = console.command(["list", "--lost", group.queue.name()]);

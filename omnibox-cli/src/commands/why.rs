@@ -23,7 +23,7 @@ pub(crate) struct Why {
 impl Why {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let found = console.admin().await?.why(&self.key.topic, self.key.key()?).await?;
-        let Explanation { at, holds, latest, delayed, stopped, .. } = &found;
+        let Explanation { at, holds, latest, delayed, stopped, slowdowns, .. } = &found;
         let hold = |hold: &Hold| {
             let commands: Vec<_> = cures(hold, console).into_iter().map(|(_, command)| command).collect();
             json!({"message": message_json(&hold.message), "waits_for": hold.waits_for, "behind": hold.behind, "commands": commands})
@@ -37,6 +37,7 @@ impl Why {
             })),
             "delayed": delayed,
             "stopped": stopped,
+            "slowdowns": Vec::from_iter(slowdowns.iter().map(|(queue, slowdown)| json!({"queue": queue, "slowdown": slowdown}))),
         });
         console.answer(json, || lines(&found, console))?;
         if holds.iter().any(|hold| hold.waits_for == Wait::Operator) {
@@ -51,7 +52,7 @@ impl Why {
 }
 
 fn lines(
-    Explanation { at, holds, latest, delayed, stopped, .. }: &Explanation,
+    Explanation { at, holds, latest, delayed, stopped, slowdowns, .. }: &Explanation,
     console: &Console,
 ) -> Vec<String> {
     let mut parts: Vec<_> = holds.iter().map(|hold| hold_lines(hold, *at, console)).collect();
@@ -80,6 +81,7 @@ fn lines(
         }
         _ => format!("No process is running {queue}: start its service."),
     })));
+    parts.push(Vec::from_iter(slowdowns.iter().map(|(queue, slowdown)| format!("In {queue}, {slowdown}."))));
     parts.retain(|part| !part.is_empty());
     parts.join(&String::new())
 }

@@ -13,10 +13,10 @@ impl Admin {
     /// [`Error::Setup`](crate::Error::Setup) names every mistake, such as a column that the table lacks.
     pub async fn capture(&self, capture: &Capture) -> Result<()> {
         self.store.ensure_migrated().await?;
-        let mut deed = self.deed("capture", subject(capture));
+        let mut audit = self.audit("capture", subject(capture));
         transact!(self.for_real()?, Write, |tx| {
             tx.install_capture(capture).await?;
-            tx.record(&mut deed, 0).await?;
+            tx.record(&mut audit, 0).await?;
         })
     }
 
@@ -31,11 +31,11 @@ impl Admin {
     /// Removes the triggers for the capture's table and topic, and returns whether there were any.
     pub async fn remove_capture(&self, capture: &Capture) -> Result<bool> {
         self.store.ensure_migrated().await?;
-        let mut deed = self.deed("remove capture", subject(capture));
+        let mut audit = self.audit("remove capture", subject(capture));
         transact!(self.for_real()?, Write, |tx| {
             let removed = tx.remove_capture(capture).await?;
             if removed {
-                tx.record(&mut deed, 0).await?;
+                tx.record(&mut audit, 0).await?;
             }
             removed
         })

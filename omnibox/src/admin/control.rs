@@ -47,10 +47,10 @@ impl Admin {
     pub async fn retire(&self, queue: &Queue) -> Result<u64> {
         let queues = self.queues().await?;
         let (row, feed) = (among(&queues, queue)?, feed_of(&queues, queue));
-        let (mut deed, all) = (self.deed("retire", queue), Messages::of(queue.clone()));
+        let (mut audit, all) = (self.audit("retire", queue), Messages::of(queue.clone()));
         if self.dry_run {
             transact!(self.store, Read, |tx| ensure_unused(&mut tx, row).await?)?;
-            return self.change(&all, Change::Discard, &mut deed).await;
+            return self.change(&all, Change::Discard, &mut audit).await;
         }
         // Nothing may start on what is half gone.
         let streams = transact!(self.store, Operator, |tx| {
@@ -58,10 +58,10 @@ impl Admin {
             ensure_unused(&mut tx, row).await?;
             tx.set_paused(row.id, true).await?;
             tx.begin_rewind(row.id, i64::MIN, false).await?;
-            tx.record(&mut deed, 0).await?;
+            tx.record(&mut audit, 0).await?;
             tx.streams_with_marks(row.id).await?
         })?;
-        let discarded = self.change(&all, Change::Discard, &mut deed).await?;
+        let discarded = self.change(&all, Change::Discard, &mut audit).await?;
         for (_, stream) in streams {
             self.store.prune_marks(stream, i64::MAX).await?;
         }
@@ -72,8 +72,8 @@ impl Admin {
     }
 
     async fn set_paused(&self, queue: &Queue, paused: bool) -> Result<bool> {
-        let (id, mut deed) =
-            (self.find(queue).await?.id, self.deed(if paused { "pause" } else { "resume" }, queue));
+        let (id, mut audit) =
+            (self.find(queue).await?.id, self.audit(if paused { "pause" } else { "resume" }, queue));
         transact!(self.for_real()?, Write, |tx| {
             tx.lock_queue(id).await?;
             let row = among(&tx.queues().await?, queue)?.clone();
@@ -85,7 +85,7 @@ impl Admin {
             let changes = row.paused_at.is_some() != paused;
             if changes {
                 tx.set_paused(id, paused).await?;
-                tx.record(&mut deed, 0).await?;
+                tx.record(&mut audit, 0).await?;
             }
             changes
         })

@@ -23,7 +23,7 @@ impl Admin {
         group: impl Into<Group>,
         handlers: &Handlers<S, DB>,
     ) -> Result<Vec<Blocked>> {
-        let policy = group.into().0;
+        let Group { policy, intake } = group.into();
         let group = &*policy.name;
         let router = handlers.router(group).map_err(Error::Setup)?;
         let (mut found, mut after) = (Vec::new(), 0);
@@ -32,7 +32,7 @@ impl Admin {
             let Some(last) = page.last() else { return Ok(found) };
             after = last.number;
             found.extend(page.into_iter().filter_map(|mut stored| {
-                policy.intake.read(&mut stored.message, |message| router.fit(message));
+                intake.read(&mut stored.message, |message| router.fit(message));
                 if let Some(why) = stored.message.fault().map(|fault| fault.reason.clone()) {
                     return Some(Blocked { message: stored, obstacle: Obstacle::Unreadable(why) });
                 }
@@ -61,9 +61,9 @@ impl Admin {
     pub async fn forget_other_routes<S, DB>(&self, group: &str, handlers: &Handlers<S, DB>) -> Result<()> {
         let routes = handlers.router(group).map_err(Error::Setup)?.registrations();
         let queue = self.find(&Queue::group(group)).await?.id;
-        let mut deed = self.deed("forget routes", Queue::group(group));
+        let mut audit = self.audit("forget routes", Queue::group(group));
         transact!(self.for_real()?, Write, |tx| {
-            tx.record(&mut deed, 0).await?;
+            tx.record(&mut audit, 0).await?;
             tx.clear_routes(queue).await?;
             tx.add_routes(queue, &routes).await?;
         })

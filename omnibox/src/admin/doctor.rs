@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Admin, Status};
 use crate::{
     Error, Result, Transport,
-    store::{Action, Flaw, QueueRow, WENT_BACK, transact},
+    store::{Action, Flaw, QueueRow, Slowdown, Untaken, WENT_BACK, transact},
 };
 
 /// A relay whose oldest event is older than this has stalled.
@@ -140,6 +140,12 @@ fn stalls(status: &Status) -> Vec<Finding> {
             (None, true) => {
                 format!("start it or, if it is no longer used, run `omnibox retire relay {name}`")
             }
+            // A replay's events are old from the start.
+            (None, false)
+                if relay.common.slowdowns.iter().any(|it| matches!(it, Slowdown::Replay { .. })) =>
+            {
+                continue;
+            }
             (None, false) => "its leader's log says why; most often the broker is out".into(),
         };
         let problem = format!(
@@ -164,6 +170,16 @@ fn stalls(status: &Status) -> Vec<Finding> {
                 format!("start it or, if it is no longer used, run `omnibox retire {role} {name}`"),
             );
         }
+        for slowdown in &each.slowdowns {
+            let cure = match slowdown {
+                Slowdown::Replay { .. } => format!("wait, or run `omnibox replay --cancel --relay {name}`"),
+                _ => format!(
+                    "mend what it sends to or calls, and it catches up by itself; for the errors, {}",
+                    list("waiting")
+                ),
+            };
+            warn(format!("is holding work back: {slowdown}"), cure);
+        }
         if each.dead.value > 0 {
             warn(format!("has dead messages: {}", each.dead), list("dead"));
         }
@@ -179,6 +195,17 @@ fn stalls(status: &Status) -> Vec<Finding> {
                 format!("see `omnibox list --lost {name}`"),
             );
         }
+    }
+    for Untaken { topic, event_type, position } in &status.untaken {
+        let problem = format!(
+            "no relay or group takes events of type {event_type:?} on topic {topic:?}, such as the one at position {position}, \
+             and they will be pruned"
+        );
+        findings.push(finding(
+            Severity::Warning,
+            problem,
+            "check the topic's spelling, or deploy a handler or a relay for it",
+        ));
     }
     if let Some(at) = status.pruning_due_at.filter(|at| status.age_of(*at) > PRUNING_OVERDUE) {
         let problem = format!("retention has been overdue for {}", span(at));

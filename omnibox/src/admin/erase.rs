@@ -97,7 +97,7 @@ impl Admin {
     ) -> Result<Erased> {
         let (mut stored, really) = (Messages::all().key(topic, key), !self.dry_run);
         let subject = tenant.map_or(stored.to_string(), |tenant| format!("{stored}, tenant {tenant:?}"));
-        let mut deed = self.deed("erase", subject);
+        let mut audit = self.audit("erase", subject);
         self.store.ensure_migrated().await?;
         let (mut events, mut delayed) = (0, 0);
         // In the order that events move in, so that none slips from one table into another that has been searched.
@@ -107,7 +107,7 @@ impl Admin {
                     if really {
                         transact!(self.store, Operator, |$tx| {
                             let erased = $step.await?;
-                            $tx.record(&mut deed, erased).await?;
+                            $tx.record(&mut audit, erased).await?;
                             erased
                         })?
                     } else {
@@ -128,14 +128,14 @@ impl Admin {
             numbers.retain(|(_, owner)| owner.as_deref() == tenant);
             stored = stored.numbers(numbers.iter().map(|(number, _)| *number));
         }
-        let stored_messages = self.change(&with_payload(stored), Change::Discard, &mut deed).await?;
+        let stored_messages = self.change(&with_payload(stored), Change::Discard, &mut audit).await?;
         if really {
             transact!(self.store, Operator, |tx| {
                 for whose in on_broker {
                     tx.note_erasure(topic, Lane::keyed(topic, key), *whose).await?;
                 }
                 tx.erase_errors(numbers.iter().map(|(number, _)| *number)).await?;
-                tx.record(&mut deed, 0).await?;
+                tx.record(&mut audit, 0).await?;
             })?;
         }
         let files = if self.store.is_postgres() {

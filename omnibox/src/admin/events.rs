@@ -8,11 +8,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Admin;
 use crate::{
     Error, Result,
-    relay::{self, MOST_RUNS, Replaying, is_local_relay},
+    relay::{self, Purpose, Search, is_local_relay},
     store::{Events, LoggedEvent, MARK_MARGIN, Queue, transact},
 };
 
-/// A replay keeps each key in memory, to find its latest event.
+/// A replay that leaves later events out keeps each key in memory, to find its latest.
 const MOST_KEYS: usize = 2_000_000;
 
 /// Which events to send again.
@@ -101,47 +101,73 @@ impl Admin {
 
     /// Has a relay send again those of these events that it has passed, in order and under the same ids, and returns
     /// how many. Each of their keys' latest event follows, so that it stays the last record of a compacted topic. Groups
-    /// that have had them count them as duplicates. New events wait until they have been sent.
+    /// that have had them count them as duplicates. New events of their keys wait until they have been sent, and others go on.
     ///
     /// # Errors
-    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new), if they lie in over
-    /// 500,000 separate stretches of the log, or if they have over 2,000,000 keys and leave later events of those out.
+    /// [`Error::Refused`], before anything is sent, if one is [too old](Replay::new), if they have over 2,000,000 keys and
+    /// leave later events of those out, or while a binary from before format 2 leads the relay.
     pub async fn replay(&self, relay: &str, replay: impl Into<Replay>) -> Result<u64> {
-        let (keeps_last, Replay { events, of_any_age }) = (!is_local_relay(relay), replay.into());
-        let relay = self.find(&Queue::relay(relay)).await?;
-        let mut deed = self.deed("replay", format!("{events} to {}", relay.queue));
-        let (too_old, (mut runs, steps)) = transact!(self.store, OperatorRead, |tx| {
-            (tx.now().await? - MARK_MARGIN, Replaying::of(&mut tx, relay.id, events, keeps_last).await?)
-        })?;
-        for (done, range) in steps.iter().enumerate() {
-            transact!(self.store, OperatorRead, |tx| runs.search(&mut tx, range).await?)?;
-            if let Some(oldest) = runs.oldest.filter(|oldest| !of_any_age && *oldest < too_old) {
+        let purpose = if is_local_relay(relay) { Purpose::OperatorLocally } else { Purpose::Operator };
+        let (relay, Replay { events, of_any_age }) = (self.find(&Queue::relay(relay)).await?, replay.into());
+        let mut audit = self.audit("replay", format!("{events} to {}", relay.queue));
+        let too_old = transact!(self.store, OperatorRead, |tx| tx.now().await?)? - MARK_MARGIN;
+        let mut search = Search::of(&self.store, relay.id, events, purpose).await?;
+        for (done, range) in search.steps.clone().iter().enumerate() {
+            search.step(&self.store, range, !self.dry_run).await?;
+            if let Some(oldest) = search.oldest.filter(|oldest| !of_any_age && *oldest < too_old) {
                 return Err(Error::Refused(format!(
                     "the first of these events is from {oldest:?}, and a group that has pruned its mark would handle it twice: \
                      replay the last 7 days only, or say that any age is meant (`--of-any-age`)"
                 )));
             }
-            if runs.runs() > MOST_RUNS {
-                return Err(Error::Refused(format!(
-                    "these events lie in over {MOST_RUNS} separate stretches of the log: replay fewer at a time, or a range \
-                     with no other filter"
-                )));
-            }
-            if runs.keys() > MOST_KEYS {
+            if search.keys() > MOST_KEYS {
                 return Err(Error::Refused(format!(
                     "these events have over {MOST_KEYS} keys: replay fewer at a time, or all from some time on"
                 )));
             }
-            self.report("log", done as f64, steps.len() as f64);
+            self.report("log", done as f64, search.steps.len() as f64);
         }
-        let count = runs.events;
+        let count = search.events;
         if !self.dry_run && count > 0 {
+            search.end(&self.store).await?;
             transact!(self.store, Operator, |tx| {
-                runs.finish(&mut tx).await?;
-                tx.record(&mut deed, count).await?;
+                search.begin(&mut tx).await?;
+                if tx.has_older_leader(relay.id).await? {
+                    return Err(Error::Refused(format!(
+                        "an older binary leads {}: upgrade it first",
+                        relay.queue
+                    )));
+                }
+                tx.record(&mut audit, count).await?;
             })?;
         }
         Ok(count as u64)
+    }
+
+    /// Drops what is left of a relay's [replays](Self::replay), and returns how many events that is. A key that may have had
+    /// a copy sent still gets its latest event.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] if the relay filters by type or by a function, so that a key's latest event cannot be told.
+    pub async fn cancel_replays(&self, relay: &str) -> Result<u64> {
+        let (keeps_last, relay) = (!is_local_relay(relay), self.find(&Queue::relay(relay)).await?);
+        let mut audit = self.audit("cancel replays", &relay.queue);
+        transact!(self.store, Operator, |tx| {
+            if tx.splits_keys(relay.id).await? {
+                return Err(Error::Refused(format!(
+                    "{} takes only some events of a key, so a replay must go on to each key's latest",
+                    relay.queue
+                )));
+            }
+            if !self.dry_run {
+                tx.end_term(relay.id).await?;
+            }
+            let cancelled = tx.cancel_replays(relay.id, keeps_last, !self.dry_run).await?;
+            if cancelled > 0 && !self.dry_run {
+                tx.record(&mut audit, cancelled).await?;
+            }
+            cancelled as u64
+        })
     }
 
     /// Ranges of positions that cover these events, lowest first.

@@ -3,7 +3,7 @@
 use super::{Admin, among};
 use crate::{
     Result,
-    store::{Deed, LostRange, Messages, Queue, QueueId, QueueRow, StoredMessage, Way, transact},
+    store::{AuditEntry, LostRange, Messages, Queue, QueueId, QueueRow, StoredMessage, Way, transact},
 };
 
 /// Messages changed in one transaction, and counted in one.
@@ -33,7 +33,7 @@ impl Admin {
     pub async fn retry(&self, which: impl Into<Messages>) -> Result<u64> {
         let mut which = which.into();
         which.only_tried = true;
-        self.change(&which, Change::Retry, &mut self.deed("retry", &which)).await
+        self.change(&which, Change::Retry, &mut self.audit("retry", &which)).await
     }
 
     /// Deletes messages for good, which lets their keys move on, and returns how many. It waits for a handler that is
@@ -47,7 +47,7 @@ impl Admin {
             if which.has_ids() { self.messages(which.clone(), IDS_ON_RECORD).await? } else { Vec::new() };
         let ids: String =
             few.iter().map(|message| format!(", {} id {}", message.queue, message.event_id())).collect();
-        self.change(&which, Change::Discard, &mut self.deed("discard", format!("{which}{ids}"))).await
+        self.change(&which, Change::Discard, &mut self.audit("discard", format!("{which}{ids}"))).await
     }
 
     /// The highest number of any stored message; 0 if there is none.
@@ -69,7 +69,12 @@ impl Admin {
     }
 
     /// Messages that are stored after it has begun are left alone.
-    pub(super) async fn change(&self, which: &Messages, change: Change, deed: &mut Deed) -> Result<u64> {
+    pub(super) async fn change(
+        &self,
+        which: &Messages,
+        change: Change,
+        audit: &mut AuditEntry,
+    ) -> Result<u64> {
         let strands = which.strands(&self.queues_for(which).await?);
         let (newest, mut total) = (self.highest_number().await?, 0);
         // A discard that began with the first would let later ones run, which are to go too, or would die and go unseen.
@@ -86,7 +91,7 @@ impl Admin {
                 total += if self.dry_run {
                     ids.len()
                 } else {
-                    self.change_these(which, change, strand.queue, &ids, deed).await?
+                    self.change_these(which, change, strand.queue, &ids, audit).await?
                 };
                 left = if way == Way::Up { (last, left.1) } else { (left.0, last - 1) };
                 let behind = (index + 1) as f64 - (left.1 - left.0) as f64 / newest as f64;
@@ -106,7 +111,7 @@ impl Admin {
         change: Change,
         queue: QueueId,
         ids: &[i64],
-        deed: &mut Deed,
+        audit: &mut AuditEntry,
     ) -> Result<usize> {
         transact!(self.store, Operator, |tx| {
             // One may have changed its state since it was found.
@@ -115,7 +120,7 @@ impl Admin {
                 Change::Retry => tx.retry(queue, &ids).await?,
                 Change::Discard => tx.discard(queue, &ids).await?,
             };
-            tx.record(deed, changed).await?;
+            tx.record(audit, changed).await?;
             changed
         })
     }

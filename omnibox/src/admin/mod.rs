@@ -29,11 +29,11 @@ pub use why::{Delayed, Explanation, Hold, LatestEvent, Stopped, Wait, Whereabout
 
 pub use crate::store::{
     Action, Capture, Count, Events, LoggedEvent, LostRange, MessageState, Messages, Operation, Queue,
-    Retention, Setback, StoredMessage,
+    Retention, Setback, Slowdown, StoredMessage, Untaken,
 };
 use crate::{
     Database, Error, Result,
-    store::{Deed, QueueRow, Schema, Store, transact},
+    store::{AuditEntry, QueueRow, Schema, Store, transact},
 };
 
 /// Looks into the tables and changes them, safely beside running services. Each change but a migration is
@@ -101,7 +101,7 @@ impl Admin {
         Self { actor: Some(actor.into()), ..self.clone() }
     }
 
-    /// Changes nothing. `retry`, `discard`, `replay`, `retire`, `rewind` and `erase` say what they would do, and
+    /// Changes nothing. `retry`, `discard`, `replay`, `cancel_replays`, `retire`, `rewind` and `erase` say what they would do, and
     /// any other change is an [`Error::Refused`].
     #[must_use]
     pub fn dry_run(&self) -> Self {
@@ -143,11 +143,11 @@ impl Admin {
         if self.dry_run { Err(Error::Refused("this has no dry run".into())) } else { Ok(&self.store) }
     }
 
-    fn deed(&self, action: &'static str, subject: impl ToString) -> Deed {
+    fn audit(&self, action: &'static str, subject: impl ToString) -> AuditEntry {
         let user = || {
             format!("{}@{}", whoami::username().unwrap_or_default(), whoami::hostname().unwrap_or_default())
         };
-        Deed {
+        AuditEntry {
             actor: self.actor.as_deref().map_or_else(user, Into::into),
             action,
             subject: subject.to_string(),
@@ -157,8 +157,8 @@ impl Admin {
 
     /// Records a change that has been made in transactions of its own.
     async fn record(&self, action: &'static str, subject: impl ToString, affected: usize) -> Result<()> {
-        let mut deed = self.deed(action, subject);
-        transact!(self.store, Write, |tx| tx.record(&mut deed, affected).await?)
+        let mut audit = self.audit(action, subject);
+        transact!(self.store, Write, |tx| tx.record(&mut audit, affected).await?)
     }
 
     fn report(&self, stage: &'static str, done: f64, of: f64) {

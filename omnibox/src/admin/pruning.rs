@@ -21,9 +21,9 @@ impl Admin {
     pub async fn set_retention(&self, retention: Retention) -> Result<()> {
         self.store.ensure_migrated().await?;
         let [events, keys] = [retention.events, retention.idempotency_keys].map(humantime::format_duration);
-        let mut deed = self.deed("set retention", format!("events {events}, idempotency keys {keys}"));
+        let mut audit = self.audit("set retention", format!("events {events}, idempotency keys {keys}"));
         transact!(self.for_real()?, Write, |tx| if tx.set_retention(retention).await? {
-            tx.record(&mut deed, 0).await?;
+            tx.record(&mut audit, 0).await?;
         })
     }
 

@@ -102,12 +102,12 @@ impl Admin {
 
         let to =
             DateTime::from_timestamp_millis(since).map_or("the start".into(), |time| format!("{time:?}"));
-        let mut deed = self.deed(
+        let mut audit = self.audit(
             "rewind",
             format!("{queue} to {to}{}", if rewind.quiet { ", without publishing" } else { "" }),
         );
-        let era = transact!(self.store, Operator, |tx| {
-            ensure_era(&mut tx, row.id).await?;
+        let generation = transact!(self.store, Operator, |tx| {
+            ensure_generation(&mut tx, row.id).await?;
             ensure_stopped(&mut tx, row).await?;
             tx.begin_rewind(row.id, since, rewind.quiet).await?;
             for (topic, saved, found) in &course.topics {
@@ -124,14 +124,14 @@ impl Admin {
                     "the log has none of the events that {queue} would handle again"
                 )));
             }
-            tx.record(&mut deed, course.marks).await?;
+            tx.record(&mut audit, course.marks).await?;
             among(&tx.queues().await?, &queue)?.id
         })?;
         // Only now is the log kept from being pruned.
         let steps = coming_again().await?;
         for (step, ids) in steps.iter().enumerate() {
             transact!(self.store, Operator, |tx| {
-                ensure_era(&mut tx, era).await?;
+                ensure_generation(&mut tx, generation).await?;
                 tx.unstore(row.id, ids).await?
             })?;
             self.report("messages", step as f64, steps.len() as f64);
@@ -139,11 +139,11 @@ impl Admin {
         let mut swept = 0;
         for &stream in &course.streams {
             swept += self
-                .sweep(stream, since, Some(era), |more| (swept + more) as f64 / course.marks as f64)
+                .sweep(stream, since, Some(generation), |more| (swept + more) as f64 / course.marks as f64)
                 .await?;
         }
         transact!(self.store, Operator, |tx| {
-            ensure_era(&mut tx, era).await?;
+            ensure_generation(&mut tx, generation).await?;
             tx.end_rewind(row.id).await?
         })?;
         Ok(rewound(&steps))
@@ -201,35 +201,35 @@ impl Admin {
         Ok(course)
     }
 
-    /// Counts a stream's marks from this time on and, given the rewind's era, forgets them.
+    /// Counts a stream's marks from this time on and, given the rewind's generation, forgets them.
     async fn sweep(
         &self,
         stream: StreamId,
         since: i64,
-        era: Option<QueueId>,
+        generation: Option<QueueId>,
         progress: impl Fn(usize) -> f64,
     ) -> Result<usize> {
         let (mut from, mut total) = (Some(Uuid::nil()), 0);
         while let Some(low) = from {
             let swept;
-            (swept, from) = match era {
+            (swept, from) = match generation {
                 None => transact!(self.store, OperatorRead, |tx| tx
                     .sweep_marks(stream, low, since, false)
                     .await?)?,
-                Some(era) => transact!(self.store, Operator, |tx| {
-                    ensure_era(&mut tx, era).await?;
+                Some(generation) => transact!(self.store, Operator, |tx| {
+                    ensure_generation(&mut tx, generation).await?;
                     tx.sweep_marks(stream, low, since, true).await?
                 })?,
             };
             total += swept;
-            self.report(if era.is_some() { "marks" } else { "counting" }, progress(total), 1.0);
+            self.report(if generation.is_some() { "marks" } else { "counting" }, progress(total), 1.0);
         }
         Ok(total)
     }
 }
 
 /// A rewind must not go on beside another, which may end and let the group be resumed.
-async fn ensure_era(tx: &mut Tx<'_>, group: QueueId) -> Result<()> {
+async fn ensure_generation(tx: &mut Tx<'_>, group: QueueId) -> Result<()> {
     match tx.lock_queue(group).await? {
         Some((now, true)) if now == group => Ok(()),
         _ => Err(Error::Refused(

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Admin;
 use crate::{
     Result, Transport,
-    store::{Count, MessageState, Queue, QueueRow, Tx, transact},
+    store::{Count, MessageState, Queue, QueueRow, Slowdown, Tx, Untaken, transact},
 };
 
 /// Every relay and group at one moment.
@@ -21,6 +21,8 @@ pub struct Status {
     pub groups: Vec<QueueStatus>,
     /// Events that are not due yet.
     pub delayed: Count,
+    /// Events in the log that no relay or group takes.
+    pub untaken: Vec<Untaken>,
     /// When the first of retention's chores is due. It stays in the past for as long as that fails.
     pub pruning_due_at: Option<DateTime<Utc>>,
 }
@@ -50,6 +52,8 @@ pub struct QueueStatus {
     pub held_keys: Count,
     /// Offsets that a group found, in the last day, to have expired unread.
     pub lost_records: u64,
+    /// What it is holding back, so that the rest keeps its speed.
+    pub slowdowns: Vec<Slowdown>,
 }
 
 /// Where a relay stands.
@@ -112,7 +116,9 @@ impl Admin {
                     groups.push(queue);
                 }
             }
+            let retention = tx.retention().await?.events;
             Status {
+                untaken: tx.untaken(retention).await?,
                 at,
                 relays,
                 groups,
@@ -152,6 +158,7 @@ async fn queue_status(tx: &mut Tx<'_>, row: &QueueRow, now: DateTime<Utc>) -> sq
         reads_log: row.reads_log,
         paused_at: row.paused_at,
         lost_records: losses.map(|lost| lost.offsets.end().abs_diff(*lost.offsets.start()) + 1).sum(),
+        slowdowns: tx.slowdowns(row.id).await?,
         replicas: tx.replicas(row.id).await?,
         waiting: tx.count_state(row.id, MessageState::Waiting).await?,
         oldest_waiting_at: tx.oldest_stored(row.id, MessageState::Waiting).await?,

@@ -27,20 +27,20 @@ impl Admin {
             return Err(Error::Setup(mistakes));
         }
         self.store.ensure_migrated().await?;
-        let mut deed = self.deed("declare topic", topic);
+        let mut audit = self.audit("declare topic", topic);
         transact!(self.for_real()?, Write, |tx| if tx.declare_topic(topic).await? {
-            tx.record(&mut deed, 0).await?;
+            tx.record(&mut audit, 0).await?;
         })
     }
 
     /// Forgets a topic's declaration, and returns whether it had one. It changes nothing on the broker.
     pub async fn forget_topic(&self, name: &str) -> Result<bool> {
         self.store.ensure_migrated().await?;
-        let mut deed = self.deed("forget topic", name);
+        let mut audit = self.audit("forget topic", name);
         transact!(self.for_real()?, Write, |tx| {
             let known = tx.forget_topic(name).await?;
             if known {
-                tx.record(&mut deed, 0).await?;
+                tx.record(&mut audit, 0).await?;
             }
             known
         })

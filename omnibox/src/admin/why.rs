@@ -6,9 +6,11 @@ use serde::Serialize;
 use super::{Admin, control::feed_of, erase::logged_key};
 use crate::{
     Result,
-    dispatch::DOWNSTREAM,
+    inbox::DOWNSTREAM,
     message::Lane,
-    store::{Count, Events, LoggedEvent, MessageState, Queue, QueueRow, StoredMessage, Tx, transact},
+    store::{
+        Count, Events, LoggedEvent, MessageState, Queue, QueueRow, Slowdown, StoredMessage, Tx, transact,
+    },
 };
 
 /// All that this database knows of one topic and key.
@@ -25,6 +27,8 @@ pub struct Explanation {
     pub delayed: Option<Delayed>,
     /// Every relay, and the groups that consume the topic, of those that are paused or that no process runs.
     pub stopped: Vec<Stopped>,
+    /// What relays and groups are holding back of the topic.
+    pub slowdowns: Vec<(Queue, Slowdown)>,
 }
 
 /// Events that wait for their time.
@@ -114,8 +118,13 @@ impl Admin {
                 latest: None,
                 delayed: None,
                 stopped: Vec::new(),
+                slowdowns: Vec::new(),
             };
             let mut concerned = Vec::new();
+            for row in &all {
+                let of_topic = tx.slowdowns(row.id).await?.into_iter().filter(|each| each.concerns(topic));
+                found.slowdowns.extend(of_topic.map(|each| (row.queue.clone(), each)));
+            }
             // A local group's relay is part of that group.
             let feeds: Vec<_> = all.iter().filter_map(|row| feed_of(&all, &row.queue)).collect();
             for row in all.iter().filter(|row| !feeds.iter().any(|feed| feed.id == row.id)) {

@@ -1,31 +1,23 @@
-//! A message that is ready to run.
+//! A message on its way through the dispatcher. It is *live*, from the broker, or *stored*.
 
-use std::{
-    ops::Deref,
-    sync::{Arc, atomic::AtomicBool},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::plan::Rules;
+use super::{
+    Downstream, Plan, Target,
+    scheduler::{Key, Schedulable},
+};
 use crate::{
-    message::{Lane, Message, Record},
-    store::{Claim, Head, StreamId},
+    message::Message,
+    store::{Claim, Head, StoredState, StreamId},
 };
 
-/// What a group keeps in memory. When either is reached, the broker is asked for no more.
-pub(crate) const BUFFER_BYTES: usize = 32 << 20;
-const BUFFER_MESSAGES: usize = 10_000;
-pub(super) const LEAST_WEIGHT: usize = BUFFER_BYTES / BUFFER_MESSAGES;
+/// A message is dead once the process has ended this often with nothing else running.
+const MAX_SOLO_RUNS: i32 = 2;
 
-/// How much of the buffer a record takes.
-pub(crate) fn weight(record: &Record) -> usize {
-    record.size().clamp(LEAST_WEIGHT, BUFFER_BYTES)
-}
-
-/// Where arrivals come from, which is a partition.
+/// Where live messages come from, which is a partition.
 pub(crate) trait Feed: Send + Sync {
     /// Held while a message runs, so that its partition is not handed over meanwhile.
     fn begin(&self) -> TaskTrackerToken;
@@ -37,7 +29,7 @@ pub(crate) trait Feed: Send + Sync {
     fn done(&self, ticket: u64, stored: bool);
 }
 
-/// A message from the broker.
+/// A live message.
 pub(crate) struct Arrival {
     pub message: Arc<Message>,
     pub stream: StreamId,
@@ -45,7 +37,7 @@ pub(crate) struct Arrival {
     /// What its feed knows it by.
     pub ticket: u64,
     /// Its part of the group's buffer.
-    pub _room: Option<OwnedSemaphorePermit>,
+    pub room: Option<OwnedSemaphorePermit>,
     pub at: Instant,
 }
 
@@ -55,127 +47,162 @@ impl Arrival {
     }
 }
 
-/// The head of a claimed lane.
+/// A stored message whose key has been claimed.
 pub(super) struct Stored {
     pub claim: Claim,
     pub head: Head,
+    /// Numbers the read that gave it, and those of its key behind it.
+    pub read: u64,
     pub read_at: Instant,
-    /// Its lane has had its turn, and should let others have one.
-    pub spent: bool,
-    /// A process ended while it had this message.
-    pub suspect: bool,
-    /// It runs at most once, that one run is written down, and it has not begun.
-    pub paid_for: AtomicBool,
-    /// By the id that a hook gives it now, which failed when it was marked.
-    pub true_mark: Option<uuid::Uuid>,
+    /// A process ended while it had this message, so it runs alone.
+    pub isolated: bool,
+    /// It runs at most once, that attempt has been written, and its call has not begun.
+    pub attempt_written: bool,
 }
 
-impl Stored {
-    pub(super) fn new(claim: Claim, head: Head, read_at: Instant) -> Self {
-        Self { claim, head, read_at, spent: false, suspect: false, paid_for: false.into(), true_mark: None }
-    }
+pub(super) enum Source {
+    /// With the token that its partition's handover waits for, while it runs.
+    Live(Arrival, Option<TaskTrackerToken>),
+    Stored(Box<Stored>),
 }
 
-/// An arrival on the board.
-pub(super) struct Queued {
-    pub arrival: Arrival,
-    /// Those of its handler, if it has one.
-    pub rules: Option<Rules>,
-    pub pass: Pass,
-    // Copied from the message, which has left the processor's cache by the time that the board looks at it again.
-    pub lane: Lane,
-    pub weight: usize,
-    pub quiet: bool,
-    pub salted: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pass {
-    Ordinary,
-    /// It runs although its handler is out.
-    Probe,
-    /// It is stored without a call, to make room for other keys.
-    Overflow,
-}
-
-impl Queued {
-    pub(super) fn new(arrival: Arrival, rules: Option<Rules>) -> Self {
-        let Message { lane, quiet, salted, ref record, .. } = *arrival.message;
-        Self { lane, quiet, salted, weight: weight(record), arrival, rules, pass: Pass::Ordinary }
-    }
-
-    pub(super) fn is_ours(&self) -> bool {
-        !self.feed.is_withdrawn()
-    }
-}
-
-impl Deref for Queued {
-    type Target = Arrival;
-
-    fn deref(&self) -> &Arrival {
-        &self.arrival
-    }
-}
-
-/// An arrival that its partition's handover waits for.
-pub(super) struct Running {
-    queued: Queued,
-    pub since: Instant,
-    _token: TaskTrackerToken,
-}
-
-impl Running {
-    /// Comes before asking whether it is withdrawn, so that a handover either waits for it or withdraws it.
-    pub(super) fn begin(queued: Queued) -> Self {
-        Self { _token: queued.feed.begin(), queued, since: Instant::now() }
-    }
-
-    pub(super) fn cancel(self) -> Queued {
-        self.queued
-    }
-}
-
-impl Deref for Running {
-    type Target = Queued;
-
-    fn deref(&self) -> &Queued {
-        &self.queued
-    }
-}
-
-pub(super) enum Job {
-    Arrived(Running),
-    Stored(Stored),
+pub(super) struct Job {
+    pub source: Source,
+    pub plan: Plan,
+    pub downstream: Option<Downstream>,
+    // Copied from the message, which has left the processor's cache by the time that the scheduler asks.
+    key: Key,
+    batch_size: usize,
+    stores_first: bool,
+    /// All of a batch publish in one way.
+    publishing: (bool, bool),
 }
 
 impl Job {
-    pub(super) fn message(&self) -> &Arc<Message> {
-        match self {
-            Self::Arrived(arrival) => &arrival.message,
-            Self::Stored(stored) => &stored.head.message,
+    pub(super) fn live(arrival: Arrival, target: &dyn Target) -> Self {
+        let (plan, key) = (target.plan(&arrival.message), Key::Live(arrival.message.lane));
+        Self::new(Source::Live(arrival, None), key, plan, target)
+    }
+
+    /// It is read as it would be on arrival. Its lane and its mark stay, whatever its id is now.
+    pub(super) fn stored(mut stored: Stored, target: &dyn Target) -> Self {
+        let head = &mut stored.head;
+        target.read(&mut head.message);
+        let has_found_id = head.was_unread() && head.message.has_id && head.message.fault().is_none();
+        let message = Arc::make_mut(&mut head.message);
+        let true_mark = std::mem::replace(&mut message.mark, head.mark);
+        message.lane = stored.claim.lane;
+        let plan = match &head.dying_of {
+            _ if has_found_id && true_mark != head.mark => Plan::Remark(true_mark),
+            Some(reason) => Plan::DeadLetter(reason.clone()),
+            None if head.solo_runs >= MAX_SOLO_RUNS => {
+                Plan::Store(StoredState::Dead, "the process ended each time that it ran this message")
+            }
+            None => target.plan(message),
+        };
+        let (key, is_tried) =
+            (Key::Stored(stored.read), stored.isolated || head.failures + head.attempts > 0);
+        let job = Self::new(Source::Stored(Box::new(stored)), key, plan, target);
+        Self { batch_size: if is_tried { 1 } else { job.batch_size }, ..job }
+    }
+
+    fn new(source: Source, key: Key, plan: Plan, target: &dyn Target) -> Self {
+        let (message, route) =
+            (source.message(), if let Plan::Call(route) = plan { Some(route) } else { None });
+        let rules = route.map(|route| &target.routes()[route]);
+        Self {
+            downstream: route.map(|route| Downstream { route, part: target.part(message) }),
+            batch_size: rules.map_or(1, |rules| rules.batch_size),
+            stores_first: rules.is_some_and(|rules| rules.stores_first),
+            publishing: (message.quiet, message.salted),
+            key,
+            source,
+            plan,
         }
+    }
+
+    pub(super) fn message(&self) -> &Arc<Message> {
+        self.source.message()
+    }
+
+    pub(super) fn route(&self) -> Option<usize> {
+        self.downstream.as_ref().map(|downstream| downstream.route)
+    }
+
+    pub(super) fn as_live(&self) -> Option<&Arrival> {
+        if let Source::Live(arrival, _) = &self.source { Some(arrival) } else { None }
+    }
+
+    pub(super) fn as_stored(&self) -> Option<&Stored> {
+        if let Source::Stored(stored) = &self.source { Some(stored) } else { None }
     }
 
     /// Attempts spent, and failures of any kind.
     pub(super) fn history(&self) -> (i32, i32) {
+        self.as_stored().map_or((0, 0), |stored| (stored.head.attempts, stored.head.failures))
+    }
+
+    pub(super) fn came_at(&self) -> Instant {
+        match &self.source {
+            Source::Live(arrival, _) => arrival.at,
+            Source::Stored(stored) => stored.read_at,
+        }
+    }
+
+    pub(super) fn is_isolated(&self) -> bool {
+        self.as_stored().is_some_and(|stored| stored.isolated)
+    }
+
+    /// Returns whether it is still ours. A handover then either waits for it, or has withdrawn it.
+    pub(super) fn begin(&mut self) -> bool {
+        if let Source::Live(arrival, token @ None) = &mut self.source {
+            *token = Some(arrival.feed.begin());
+        }
+        !self.is_withdrawn()
+    }
+}
+
+impl Source {
+    fn message(&self) -> &Arc<Message> {
         match self {
-            Self::Arrived(..) => (0, 0),
-            Self::Stored(Stored { head, .. }) => (head.attempts, head.failures),
+            Self::Live(arrival, _) => &arrival.message,
+            Self::Stored(stored) => &stored.head.message,
         }
     }
+}
 
-    /// Says that its handler is about to be called.
-    pub(super) fn begin_call(&self) {
-        if let Self::Stored(stored) = self {
-            stored.paid_for.store(false, std::sync::atomic::Ordering::Relaxed);
+impl Schedulable for Job {
+    fn key(&self) -> Key {
+        self.key
+    }
+
+    fn weight(&self) -> usize {
+        self.as_live().and_then(|arrival| arrival.room.as_ref()).map_or(0, OwnedSemaphorePermit::num_permits)
+    }
+
+    fn downstream(&self) -> Option<&Downstream> {
+        self.downstream.as_ref()
+    }
+
+    fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    fn batches_with(&self, other: &Self) -> bool {
+        (self.route(), self.publishing) == (other.route(), other.publishing)
+    }
+
+    fn must_store(&self) -> bool {
+        self.as_live().is_some_and(|arrival| self.stores_first || arrival.feed.must_store())
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.as_live().is_some_and(|arrival| arrival.feed.is_withdrawn())
+    }
+
+    fn pause(&mut self) {
+        if let Source::Live(_, token) = &mut self.source {
+            *token = None;
         }
-    }
-
-    pub(super) fn is_suspect(&self) -> bool {
-        matches!(self, Self::Stored(Stored { suspect: true, .. }))
-    }
-
-    pub(super) fn is_withdrawn(&self) -> bool {
-        matches!(self, Self::Arrived(arrival) if !arrival.is_ours())
     }
 }

@@ -1,61 +1,46 @@
-//! The dispatching processor: runs messages, one at a time per key and keys side by side, and stores those
-//! that cannot finish now. A group feeds it from the broker; a relay uses it for what it could not send.
+//! Runs a queue's messages, one at a time per key and keys side by side, and stores those that cannot finish now.
+//!
+//! ```text
+//! inbox or claimer ──► scheduler ──► executor ──► completer ──► offsets, or the store
+//!                          ▲                          │
+//!                          └──────── key is free ─────┘
+//! ```
+//!
+//! A group's [`Target`] is its handlers. A relay's is its transport, for the events that it could not send at first.
 
-mod apart;
-mod attempt;
-mod batch;
-mod board;
-mod claims;
-mod forming;
-mod gathered;
-mod idle;
-mod intake;
+mod claimer;
+mod completer;
+mod executor;
 mod job;
-mod landing;
-mod lanes;
-mod outages;
-mod plan;
-mod session;
-mod settle;
-mod stepwise;
-mod unknown;
-mod worker;
+mod scheduler;
+mod target;
 
 use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-pub(crate) use apart::FRESH;
-use futures_util::future::BoxFuture;
-pub(crate) use intake::Intake;
-pub(crate) use job::{Arrival, BUFFER_BYTES, Feed, weight};
-use parking_lot::Mutex;
-pub(crate) use plan::DOWNSTREAM;
-pub(crate) use stepwise::Watcher;
-use tokio::{
-    sync::{Notify, RwLock, Semaphore},
-    task::JoinSet,
-};
+pub(crate) use executor::FRESH;
+pub(crate) use job::{Arrival, Feed};
+pub(crate) use scheduler::{BUFFER_BYTES, Downstream, weight};
+pub(crate) use target::{Failure, Invocation, Observer, Plan, Rules, Target};
+use tokio::{sync::RwLock, task::JoinSet};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument as _;
 
 use self::{
-    board::Board,
-    forming::Forming,
-    job::{Queued, Stored},
-    lanes::Lanes,
-    plan::Plan,
-    unknown::Registered,
+    claimer::Claimer,
+    completer::Completer,
+    executor::Executor,
+    job::Job,
+    scheduler::{Scheduler, SharedScheduler, Unit},
 };
 use crate::{
-    Error, HandlerResult, Outbox, Result, Retry,
-    draft::attempt::Salt,
-    handler::Call,
-    message::{Kind, Message, digest},
+    Error, Outbox, Result, Retry,
     observe::{Health, Stats},
     pipeline::Pipeline,
-    router::{Fit, Options, Resolution, RouteId, Router},
-    store::{Basis, Process, Queue, QueueId, Role, Salts, Store, Witnesses},
+    retry::Backoff,
+    store::{Process, QueueId, Role, Salts, Store, Tx, Witnesses},
 };
 
 /// What a relay or a group is given by its service.
@@ -71,46 +56,15 @@ pub(crate) struct Context {
     pub salts: Salts,
     /// The transport's name in spans.
     pub system: &'static str,
-    /// Shared by running handlers; taken whole by one that is suspected of killing the process.
-    pub company: Arc<RwLock<()>>,
+    /// Shared by running handlers; taken whole by one whose message may have killed the process.
+    pub isolation: Arc<RwLock<()>>,
+    /// Set only by the test kit.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
-/// What runs a queue's messages.
-pub(crate) trait Target: Send + Sync {
-    fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution;
-    fn takes_transaction(&self, route: RouteId) -> bool;
-
-    fn fit(&self, _message: &Message) -> Fit {
-        Fit::ByType
-    }
-
-    /// A handler's name and options. A relay's sending has none.
-    fn about(&self, _route: RouteId) -> Option<(&str, &Options)> {
-        None
-    }
-
-    fn call<'a, 'c>(&'a self, route: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult>;
-}
-
-impl Target for Router {
-    fn resolve_from(&self, topic: &str, kind: Kind<'_>, source: Option<&str>) -> Resolution {
-        self.resolve_from(topic, kind, source)
-    }
-
-    fn fit(&self, message: &Message) -> Fit {
-        self.fit(message)
-    }
-
-    fn about(&self, route: RouteId) -> Option<(&str, &Options)> {
-        Some((self.route(route).name(), self.route(route).options()))
-    }
-
-    fn takes_transaction(&self, route: RouteId) -> bool {
-        self.route(route).takes_transaction()
-    }
-
-    fn call<'a, 'c>(&'a self, route: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
-        self.route(route).call(call)
+impl Context {
+    pub(crate) fn is_handling(&self) -> bool {
+        self.isolation.try_write().is_err()
     }
 }
 
@@ -122,30 +76,31 @@ pub(crate) struct Policy {
     pub concurrency: usize,
     pub timeout: Duration,
     pub retry: Retry,
-    pub intake: Intake,
     pub pipeline: Pipeline,
+}
+
+/// What the parts of a dispatcher have in common.
+struct Shared {
+    context: Arc<Context>,
+    queue: QueueId,
+    policy: Policy,
+    target: Box<dyn Target>,
+    scheduler: SharedScheduler<Job>,
+}
+
+impl Shared {
+    fn rules(&self, job: &Job) -> Option<&Rules> {
+        job.route().map(|route| &self.target.routes()[route])
+    }
 }
 
 pub(crate) struct Dispatcher {
     pub context: Arc<Context>,
     pub queue: QueueId,
     pub policy: Policy,
-    /// The queue as users name it.
-    known_as: Queue,
-    salts: Salts,
-    target: Arc<dyn Target>,
-    board: Board,
-    forming: Forming,
-    lanes: Mutex<Lanes>,
-    /// Rung when there may be more to claim.
-    look_again: Notify,
-    registered: Registered,
-    /// Workers that may be telling steps of dead messages, so that a slow sink leaves the rest to handlers.
-    burials: Semaphore,
-    /// Why the last message was stored without a call.
-    last_reason: Mutex<Option<String>>,
-    /// Set only by the test kit.
-    watcher: OnceLock<Arc<dyn Watcher>>,
+    shared: Arc<Shared>,
+    executor: Executor,
+    claimer: Arc<Claimer>,
 }
 
 impl Dispatcher {
@@ -153,99 +108,98 @@ impl Dispatcher {
         context: Arc<Context>,
         queue: QueueId,
         policy: Policy,
-        target: Arc<dyn Target>,
+        target: impl Target + 'static,
     ) -> Arc<Self> {
-        let own = |salt: uuid::Uuid| digest(&[policy.name.as_bytes(), salt.as_bytes()]);
-        Arc::new(Self {
-            burials: Semaphore::new(policy.concurrency.div_ceil(4)),
-            board: Board::new(policy.concurrency),
-            known_as: Queue::of(policy.role.as_str(), policy.name.to_string()),
-            salts: Salts { first: own(context.salts.first), again: own(context.salts.again) },
-            context,
+        let shared = Arc::new(Shared {
+            scheduler: SharedScheduler::new(Scheduler::new(policy.concurrency, target.routes().len())),
+            context: context.clone(),
             queue,
-            policy,
-            target,
-            forming: Forming::default(),
-            lanes: Mutex::default(),
-            look_again: Notify::new(),
-            registered: Registered::default(),
-            last_reason: Mutex::default(),
-            watcher: OnceLock::new(),
-        })
+            policy: policy.clone(),
+            target: Box::new(target),
+        });
+        let claimer = Arc::new(Claimer::new(shared.clone()));
+        let executor = Executor::new(shared.clone(), Completer::new(shared.clone(), claimer.clone()));
+        Arc::new(Self { context, queue, policy, shared, executor, claimer })
     }
 
-    /// What a mark rests on just now.
-    pub(crate) fn basis(&self) -> Basis {
-        self.context.witnesses.basis(self.queue)
+    pub(crate) fn target(&self) -> &dyn Target {
+        &*self.shared.target
     }
 
-    /// Says that a transaction has committed this one's mark.
-    fn marked(&self, arrival: &Arrival) {
-        self.context.witnesses.note(arrival.stream, arrival.message.mark);
-    }
-
-    /// What SQL in its handler's transaction makes the ids of events from.
-    fn seed(&self, message: &Message) -> uuid::Uuid {
-        self.salt(message).seed(&message.record.topic, message.mark)
-    }
-
-    fn salt(&self, message: &Message) -> Salt {
-        Salt(if message.salted { self.salts.again } else { self.salts.first })
-    }
-
-    /// Reads a record as the group has it.
-    pub(crate) fn read(&self, mut message: Arc<Message>) -> Arc<Message> {
-        self.policy.intake.read(&mut message, |message| self.target.fit(message));
-        message
-    }
-
-    /// Queues messages that have been [read](Self::read), each behind the others of its key.
+    /// Schedules messages that the target has [read](Target::read), each behind the others of its key.
     pub(crate) fn submit(&self, arrivals: impl IntoIterator<Item = Arrival>) {
-        let queue = |arrival: Arrival| {
-            let rules =
-                if let Plan::Call(rules) = self.plan_message(&arrival.message) { Some(rules) } else { None };
-            Queued::new(arrival, rules)
-        };
-        self.board.submit(arrivals.into_iter().map(queue).collect());
+        let jobs = Vec::from_iter(arrivals.into_iter().map(|arrival| Job::live(arrival, self.target())));
+        self.shared.scheduler.change(|scheduler| scheduler.add(jobs));
     }
 
-    /// Reads a stored message as it would be read on arrival. Its lane and its mark stay, whatever its id is now.
-    fn admit(&self, mut stored: Stored) -> Stored {
-        let head = &mut stored.head;
-        self.policy.intake.read(&mut head.message, |message| self.target.fit(message));
-        let is_unread = head.was_unread() && head.message.has_id && head.message.fault().is_none();
-        let message = Arc::make_mut(&mut head.message);
-        stored.true_mark = Some(message.mark).filter(|mark| is_unread && *mark != head.mark);
-        (message.lane, message.mark) = (stored.claim.lane, head.mark);
-        stored
-    }
-
-    /// Lets go of queued messages whose partition has been taken away.
+    /// Lets go of scheduled messages whose partition has been taken away.
     pub(crate) fn sweep(&self) {
-        self.board.unpark();
+        self.shared.scheduler.change(Scheduler::unpark);
     }
 
     /// Says that messages have been stored.
     pub(crate) fn wake(&self) {
-        self.look_again.notify_one();
+        self.claimer.wake();
+    }
+
+    /// Whether a stored message is running anywhere, or is due and could run here.
+    pub(crate) async fn has_stored_work(&self, tx: &mut Tx<'_>) -> sqlx::Result<bool> {
+        let due_times = tx.due_times(self.queue).await?;
+        let due = due_times.iter().any(|(needs, due_in)| due_in.is_zero() && self.target().knows(needs));
+        Ok(due || tx.is_claimed(self.queue).await?)
     }
 
     /// Runs until the service stops and the work in flight has finished.
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let mut workers = JoinSet::new();
         for _ in 0..self.policy.concurrency {
-            workers.spawn(tracing::Instrument::in_current_span(self.clone().work()));
-        }
-        if self.policy.role == Role::Relay {
-            let promote = crate::outbox::promote(self.context.store.clone(), self.context.stop.clone());
-            workers.spawn(tracing::Instrument::in_current_span(promote));
+            workers.spawn(self.clone().work().in_current_span());
         }
         tokio::select! {
             finished = join_all(workers) => finished?,
-            (never, ..) = async { tokio::join!(self.claim_due(), self.renew_claims(), self.board.probe()) } => never,
+            never = self.claimer.run() => never,
         }
         self.release_claims().await;
         Ok(())
+    }
+
+    async fn work(self: Arc<Self>) {
+        let (stop, mut backoff) = (&self.context.stop, Backoff::new());
+        while let Some(unit) = stop.run_until_cancelled(self.shared.scheduler.next()).await {
+            match self.step(unit).await {
+                Ok(()) => backoff = Backoff::new(),
+                Err(error) => _ = backoff.wait("process a message", &error, stop).await,
+            }
+        }
+    }
+
+    /// Whatever has not been completed, as when the database is out, goes back to the scheduler.
+    async fn step(&self, mut unit: Unit<Job>) -> Result<()> {
+        let ran = self.executor.run(&mut unit).await;
+        self.shared.scheduler.finish(unit);
+        ran
+    }
+
+    /// Takes each step in turn, with no task of its own, until nothing is scheduled or due. Its clock jumps over the
+    /// scheduler's waits, and it does not wait out a database.
+    pub(crate) async fn run_until_idle(&self) -> Result<()> {
+        let (scheduler, mut now) = (&self.shared.scheduler, Instant::now());
+        loop {
+            while let Some(unit) = scheduler.change(|scheduler| scheduler.next(now)) {
+                self.step(unit).await?;
+            }
+            self.claimer.claim_due().await?;
+            match scheduler.change(|scheduler| scheduler.wakes_at()) {
+                _ if self.claimer.has_claims() => {}
+                Some(later) => now = later,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Lets another replica have our stored messages at once.
+    pub(crate) async fn release_claims(&self) {
+        self.claimer.release_all().await;
     }
 }
 

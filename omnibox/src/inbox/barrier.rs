@@ -6,8 +6,7 @@ use std::{
 };
 
 use crate::{
-    Transport, dispatch::Dispatcher, message::Barrier, retry::Patience, store::transact,
-    transport::Assignment,
+    Transport, dispatch::Dispatcher, message::Barrier, retry::Backoff, store::transact, transport::Assignment,
 };
 
 const POLL: Duration = Duration::from_millis(200);
@@ -35,7 +34,7 @@ pub(super) async fn wait(
             if assignment.reached.has(barrier) {
                 return Some(());
             }
-            let saved = Patience::until_done("read the group's offsets", &context.stop, read).await?;
+            let saved = Backoff::until_done("read the group's offsets", &context.stop, read).await?;
             for (number, saved) in saved.get(topic).iter().flat_map(|saved| &saved.partitions) {
                 assignment.reached.note(*number, saved.position.offset);
             }

@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::intake::Intake;
 use crate::{
     HandlerResult, Incoming, Retry,
-    dispatch::{Intake, Policy},
+    dispatch::Policy,
     pipeline::{Pipeline, Step},
     store::Role,
 };
@@ -18,20 +19,23 @@ use crate::{
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Group(pub(crate) Policy);
+pub struct Group {
+    pub(crate) policy: Policy,
+    pub(crate) intake: Intake,
+}
 
 impl Group {
     /// The name is the group's id on the broker. Each group handles each message once.
     pub fn new(name: impl Into<String>) -> Self {
-        Self(Policy {
+        let policy = Policy {
             role: Role::Group,
             name: name.into().into(),
             concurrency: 16,
             timeout: Duration::from_secs(30),
             retry: Retry::default(),
-            intake: Intake::default(),
             pipeline: Pipeline::default(),
-        })
+        };
+        Self { policy, intake: Intake::default() }
     }
 
     /// How many handlers run at once in this process, each on another key. The default is 16.
@@ -39,32 +43,32 @@ impl Group {
     /// Those that take a transaction also share the pool, less a fifth of it (at least two connections),
     /// which is left to the rest of the service.
     pub fn concurrency(mut self, handlers: usize) -> Self {
-        self.0.concurrency = handlers;
+        self.policy.concurrency = handlers;
         self
     }
 
     /// How long a handler may run before it is dropped and an attempt is spent. The default is 30 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.timeout = timeout;
+        self.policy.timeout = timeout;
         self
     }
 
     /// How often a failing message is tried, and how far apart.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.0.retry = retry;
+        self.policy.retry = retry;
         self
     }
 
     /// Stores every message before it runs, so that the broker's offsets never wait for a handler. That costs
-    /// a write and a delete for each, and batch handlers then get one event at a time.
+    /// a write and a delete for each, and a batch then has events of one key only.
     pub fn land_first(mut self) -> Self {
-        self.0.intake.land_first = true;
+        self.intake.land_first = true;
         self
     }
 
     /// Like [`land_first`](Self::land_first), and leaves the running to the group's other replicas.
     pub fn land_only(mut self) -> Self {
-        self.0.intake.land_only = true;
+        self.intake.land_only = true;
         self.land_first()
     }
 
@@ -72,13 +76,13 @@ impl Group {
     /// [`Source`](crate::transport::Source) cannot. A record that comes again later than that is handled again.
     /// By default such marks stay.
     pub fn prune_marks_after(mut self, age: Duration) -> Self {
-        self.0.intake.mark_age = Some(age);
+        self.intake.mark_age = Some(age);
         self
     }
 
     /// Skips every event whose source is not one of these, or is not given.
     pub fn only_sources(mut self, sources: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.0.intake.sources.extend(sources.into_iter().map(Into::into));
+        self.intake.sources.extend(sources.into_iter().map(Into::into));
         self
     }
 
@@ -91,13 +95,13 @@ impl Group {
         mut self,
         hook: impl Fn(&mut Incoming<'_>) -> HandlerResult + Send + Sync + 'static,
     ) -> Self {
-        self.0.intake.hooks.push(Arc::new(hook));
+        self.intake.hooks.push(Arc::new(hook));
         self
     }
 
     /// Runs a step around every call of a handler, inside the steps that were added before.
     pub fn step(mut self, step: impl Step) -> Self {
-        self.0.pipeline.push(step);
+        self.policy.pipeline.push(step);
         self
     }
 }

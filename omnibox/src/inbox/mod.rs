@@ -3,10 +3,13 @@
 mod barrier;
 mod earlier;
 mod group;
+mod intake;
 mod offsets;
 mod partition;
 mod pruning;
 mod start;
+mod target;
+mod unknown;
 
 use std::{
     collections::HashMap,
@@ -20,6 +23,7 @@ use std::{
 pub use group::Group;
 use parking_lot::Mutex;
 pub(crate) use pruning::prune_marks;
+pub(crate) use target::DOWNSTREAM;
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -29,9 +33,10 @@ use tracing::Instrument as _;
 use self::partition::{Partition, save_offsets};
 use crate::{
     Error, Result, Transport,
-    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, Policy, join_all, weight},
+    dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, join_all, weight},
     message::{Kind, Message, Registration},
-    retry::Patience,
+    relay::{WINDOW_BYTES, local_relay_of},
+    retry::Backoff,
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, Tx, transact},
     transport::{Assignment, Delivery, Membership, Question, Subscription},
@@ -46,7 +51,7 @@ type TopicPartition = (Arc<str>, i32);
 /// A group that the database knows. Each run makes an [`Inbox`] of it.
 pub(crate) struct RegisteredGroup {
     pub queue: QueueId,
-    pub policy: Policy,
+    pub settings: Group,
     router: Arc<Router>,
 }
 
@@ -59,6 +64,8 @@ pub(crate) struct Inbox {
     rebuilding: AtomicBool,
     buffer: Arc<Semaphore>,
     buffer_size: usize,
+    /// What a record weighs for each of its bytes.
+    scale: usize,
     received: AtomicU64,
     joined: Arc<AtomicBool>,
     partitions: Mutex<HashMap<TopicPartition, Arc<Partition>>>,
@@ -72,7 +79,7 @@ impl RegisteredGroup {
         router: Router,
         reads_log: bool,
     ) -> Result<Self> {
-        let (policy, ours) = (group.0, router.registrations());
+        let (policy, ours) = (&group.policy, router.registrations());
         let (queue, all) = transact!(store, Write, |tx| {
             let queue = register(&mut tx, &policy.name, &ours, reads_log).await?;
             (queue, tx.routes(queue).await?)
@@ -94,27 +101,33 @@ impl RegisteredGroup {
                 );
             }
         }
-        Ok(Self { queue, policy, router: Arc::new(router) })
+        Ok(Self { queue, settings: group, router: Arc::new(router) })
     }
 
     pub(crate) async fn register_again(&self, tx: &mut Tx<'_>, reads_log: bool) -> sqlx::Result<QueueId> {
-        register(tx, &self.policy.name, &self.router.registrations(), reads_log).await
+        register(tx, &self.settings.policy.name, &self.router.registrations(), reads_log).await
     }
 
     pub(crate) fn start(&self, context: Arc<Context>, queue: QueueId, transport: Transport) -> Inbox {
-        // A local group's relay has a window of its own. Were the buffer smaller, busy keys would keep others out of it.
-        let buffer_size = if transport.is_local() { Semaphore::MAX_PERMITS } else { BUFFER_BYTES };
+        // A local group's buffer is its relay's window, and must count as crowded before that is full.
+        let (buffer_size, scale) = match transport.is_local() {
+            true => (Semaphore::MAX_PERMITS, BUFFER_BYTES / WINDOW_BYTES),
+            false => (BUFFER_BYTES, 1),
+        };
+        let handlers =
+            target::Handlers::new(context.clone(), queue, self.settings.clone(), self.router.clone());
         Inbox {
             transport,
             topics: self.router.topics(),
-            longest_timeout: self.router.longest_timeout(self.policy.timeout),
+            longest_timeout: self.router.longest_timeout(self.settings.policy.timeout),
             rebuilding: AtomicBool::new(false),
             buffer: Arc::new(Semaphore::new(buffer_size)),
             buffer_size,
+            scale,
             received: AtomicU64::new(0),
             joined: Arc::default(),
             partitions: Mutex::default(),
-            dispatcher: Dispatcher::new(context, queue, self.policy.clone(), self.router.clone()),
+            dispatcher: Dispatcher::new(context, queue, self.settings.policy.clone(), handlers),
         }
     }
 }
@@ -126,7 +139,13 @@ async fn register(
     reads_log: bool,
 ) -> sqlx::Result<QueueId> {
     let queue = tx.register(Role::Group, name).await?;
+    let before = tx.routes(queue).await?;
     tx.add_routes(queue, routes).await?;
+    if reads_log && let Some(relay) = tx.find_queue(Role::Relay, &local_relay_of(name)).await? {
+        let gained =
+            routes.iter().map(|(topic, _)| &**topic).filter(|topic| before.iter().all(|had| had.0 != *topic));
+        tx.gain_topics(queue, relay, gained.collect()).await?;
+    }
     tx.set_reads_log(queue, reads_log).await.map(|()| queue)
 }
 
@@ -193,19 +212,20 @@ impl Inbox {
             let mut arrivals = Vec::new();
             for delivery in batch {
                 let Some(partition) = self.partition_of(&delivery, handovers).await else { continue };
-                let weight = delivery.record.as_ref().map_or(0, weight);
+                let weight = delivery.record.as_ref().map_or(0, |record| weight(record.size() * self.scale));
                 if self.buffer.available_permits() < weight {
                     self.submit(&mut arrivals).await;
                 }
                 let Ok(room) = self.buffer.clone().acquire_many_owned(weight as u32).await else { continue };
                 let Delivery { record, origin, leader_epoch, log_start, waits_for, assignment } = delivery;
-                let message = record.map(|record| self.dispatcher.read(Message::read(record, origin)));
+                let mut message = record.map(|record| Message::read(record, origin));
+                message.iter_mut().for_each(|message| self.dispatcher.target().read(message));
                 let ticket =
                     partition.receive(origin.offset, leader_epoch, log_start, message.as_deref()).await;
                 if let Some((ticket, mut message)) = ticket.zip(message) {
                     partition.relate(&mut message, &self.transport);
                     let (stream, feed) = (partition.stream(), partition);
-                    arrivals.push(Arrival { message, stream, feed, ticket, _room: Some(room), at });
+                    arrivals.push(Arrival { message, stream, feed, ticket, room: Some(room), at });
                 }
                 if let Some(barrier) = waits_for {
                     let (dispatcher, transport) = (self.dispatcher.clone(), self.transport.clone());
@@ -255,12 +275,20 @@ impl Inbox {
                 }
             })
         };
-        Patience::until_done("add a topic", &assignment.revoked, look_up).await?
+        Backoff::until_done("add a topic", &assignment.revoked, look_up).await?
     }
 
     /// Together, so that a handler of batches finds them together.
     async fn submit(&self, arrivals: &mut Vec<Arrival>) {
+        let unfinished = |Arrival { message, .. }: &Arrival| {
+            let partitions = self.partitions.lock();
+            partitions
+                .get(&(message.record.topic.clone(), message.origin.partition))
+                .map_or_default(|it| it.unfinished())
+        };
         if !arrivals.is_empty()
+            && earlier::sift_imported(&self.dispatcher, arrivals).await.is_some()
+            && earlier::note_overtaken(&self.dispatcher, arrivals, unfinished).await.is_some()
             && earlier::sift_formerly_marked(&self.dispatcher, arrivals).await.is_some()
             && (!self.rebuilding.load(Relaxed)
                 || earlier::note_rewound(&self.dispatcher, arrivals).await.is_some())
@@ -274,7 +302,7 @@ impl Inbox {
         let Dispatcher { context, queue, policy, .. } = &*self.dispatcher;
         while let Some((topics, reply)) = asks.recv().await {
             let read = || start::starts(context, (*queue, &policy.name), &topics);
-            match Patience::until_done("read the group's offsets", &context.stop, read).await {
+            match Backoff::until_done("read the group's offsets", &context.stop, read).await {
                 Some(Ok(bookmarks)) => _ = reply.send(bookmarks),
                 Some(Err(refusal)) => return Error::Refused(refusal),
                 None => {}

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use uuid::Uuid;
+
 use crate::message::Position;
 
 /// Records are known by the order in which they came, since offsets fall back when a partition is truncated.
 #[derive(Default)]
 pub(super) struct Offsets {
-    /// The position before each, and its timestamp if it has no id.
-    unfinished: BTreeMap<u64, (Position, Option<i64>)>,
+    /// The position before each, its mark, and its timestamp if it has no id.
+    unfinished: BTreeMap<u64, (Position, Uuid, Option<i64>)>,
     /// The latest of those timestamps among the finished.
     pub unnamed_until: Option<i64>,
     received: u64,
@@ -22,10 +24,16 @@ impl Offsets {
     }
 
     /// Returns the record's ticket.
-    pub(super) fn receive(&mut self, offset: i64, leader_epoch: Option<i32>, unnamed_at: Option<i64>) -> u64 {
+    pub(super) fn receive(
+        &mut self,
+        offset: i64,
+        leader_epoch: Option<i32>,
+        mark: Uuid,
+        unnamed_at: Option<i64>,
+    ) -> u64 {
         let before = self.pass(offset);
         self.received += 1;
-        self.unfinished.insert(self.received, (before, unnamed_at));
+        self.unfinished.insert(self.received, (before, mark, unnamed_at));
         self.after_last = Some(Position { offset: offset + 1, leader_epoch });
         self.received
     }
@@ -39,9 +47,14 @@ impl Offsets {
 
     /// Returns the record's offset, the first time.
     pub(super) fn finish(&mut self, ticket: u64) -> Option<i64> {
-        let (before, unnamed_at) = self.unfinished.remove(&ticket)?;
+        let (before, _, unnamed_at) = self.unfinished.remove(&ticket)?;
         self.unnamed_until = self.unnamed_until.max(unnamed_at);
         Some(before.offset)
+    }
+
+    /// The marks of the unfinished records, each with its ticket.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (Uuid, u64)> {
+        self.unfinished.iter().map(|(ticket, (_, mark, _))| (*mark, *ticket))
     }
 
     /// The offset that should come next.
@@ -54,7 +67,7 @@ impl Offsets {
         self.unfinished
             .values()
             .next()
-            .map(|(before, _)| *before)
+            .map(|(before, ..)| *before)
             .or(self.after_last)
             .filter(|_| self.has_moved)
     }
@@ -81,7 +94,7 @@ mod tests {
                         before
                     } else {
                         let leader_epoch = Some(i32::from(number));
-                        open.push((offsets.receive(offset, leader_epoch, None), before));
+                        open.push((offsets.receive(offset, leader_epoch, Uuid::nil(), None), before));
                         Position { offset: offset + 1, leader_epoch }
                     });
                 } else {

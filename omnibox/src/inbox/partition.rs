@@ -1,5 +1,6 @@
 //! A partition while this process reads it.
 
+use std::collections::HashMap;
 use std::sync::{
     Arc,
     atomic::{AtomicI32, Ordering::Relaxed},
@@ -15,7 +16,7 @@ use crate::{
     dispatch::{Dispatcher, Feed},
     message::{Message, Origin, Position},
     outcome::describe,
-    retry::Patience,
+    retry::Backoff,
     store::{Erasures, Handover, Progressed, Reader, StreamId, transact, witnessed},
     transport::{Assignment, InUse, Nature},
 };
@@ -57,7 +58,7 @@ impl Partition {
             })
         };
         let (handover, erasures) =
-            Patience::until_done("take a partition over", &assignment.revoked, take_over).await?;
+            Backoff::until_done("take a partition over", &assignment.revoked, take_over).await?;
         Some(Arc::new(Self {
             dispatcher,
             assignment,
@@ -96,14 +97,21 @@ impl Partition {
             let store = &self.dispatcher.context.store;
             let record =
                 || async { transact!(store, Write, |tx| tx.record_loss(self.reader, lost.clone()).await?) };
-            Patience::until_done("record lost offsets", &self.assignment.revoked, record).await?;
+            Backoff::until_done("record lost offsets", &self.assignment.revoked, record).await?;
         }
         let mut offsets = (!self.is_withdrawn()).then(|| self.offsets.lock())?;
         let Some(message) = message else {
             offsets.pass(offset);
             return None;
         };
-        Some(offsets.receive(offset, leader_epoch, unnamed_at(message)))
+        Some(offsets.receive(offset, leader_epoch, message.mark, unnamed_at(message)))
+    }
+
+    /// The marks of its unfinished records, each with the first ticket that has it.
+    pub(super) fn unfinished(&self) -> HashMap<Uuid, u64> {
+        let mut first = HashMap::new();
+        self.offsets.lock().unfinished().for_each(|(mark, ticket)| _ = first.entry(mark).or_insert(ticket));
+        first
     }
 
     /// Fits a message to what the group has read here before: an upgrade, an erasure, or the topic's replacement.

@@ -2,8 +2,10 @@
 //!
 //! | A record has | It is a copy of one with the same |
 //! |---|---|
-//! | `message_id` or `event_id`, or an id from a hook | id, byte for byte |
+//! | a UUID as its `message_id` or `event_id`, or any id from a hook | id |
+//! | another `message_id` or `event_id`, which may be counted by key or by tenant | id, key and tenant |
 //! | a CloudEvent's id | source and id |
+//! | a CloudEvent's id, and another as one of those headers | header, key, type and data |
 //! | an `id` header, which as often names an entity | id, key, type and value |
 //! | no id | partition, offset and timestamp |
 
@@ -14,9 +16,10 @@ use uuid::Uuid;
 use super::{
     Origin, Record, digest,
     envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID},
-    formats::unquoted,
+    formats::{Contents, unquoted},
     mark_of,
 };
+use crate::schema::header::TENANT_ID;
 
 /// What producers write when they have no id.
 const PLACEHOLDERS: [&str; 7] =
@@ -33,6 +36,8 @@ pub(super) struct Stated<B> {
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Scope {
     Topic,
+    /// Its key, and whatever this stands for.
+    Key(Option<Vec<u8>>),
     Source(Vec<u8>),
     Contents,
 }
@@ -56,15 +61,24 @@ pub(crate) struct Former {
 
 impl Identity {
     /// `headers` are the record's, or their lenient reading. The format's own id comes after ours.
-    pub(super) fn of(
-        record: &Record,
-        headers: &super::Headers,
-        own: Option<&Stated<Vec<u8>>>,
-        origin: Origin,
-    ) -> Self {
-        let ours = [MESSAGE_ID, EVENT_ID].into_iter().filter_map(|name| headers.get_bytes(name));
+    pub(super) fn of(record: &Record, headers: &super::Headers, contents: &Contents, origin: Origin) -> Self {
+        let (own, ours) = (
+            contents.id.as_ref(),
+            [MESSAGE_ID, EVENT_ID].into_iter().filter_map(|name| headers.get_bytes(name)),
+        );
+        let scope = |id| match own.filter(|own| matches!(own.scope, Scope::Source(_)) && own.id != id) {
+            // Either ours is its cause's, or its own is drawn anew for each copy.
+            Some(_) => {
+                let data = contents.payload.as_deref().or(record.value()).unwrap_or_default();
+                Scope::Key(Some(
+                    digest(&[contents.field(EVENT_TYPE).unwrap_or_default().as_bytes(), data]).into(),
+                ))
+            }
+            None if is_uuid(without_padding(id)) => Scope::Topic,
+            None => Scope::Key(record.headers.get_bytes(TENANT_ID).map(Vec::from)),
+        };
         let stated = ours
-            .map(|id| Stated { id, scope: Scope::Topic })
+            .map(|id| Stated { id, scope: scope(id) })
             .chain(own.map(|own| Stated { id: &own.id[..], scope: own.scope.clone() }));
         let mut former = None;
         for stated in stated {
@@ -105,6 +119,10 @@ impl Stated<&[u8]> {
         let id = without_padding(bare.as_ref().map_or(self.id, String::as_bytes));
         let mark = match &self.scope {
             Scope::Topic => mark_of(id),
+            Scope::Key(None) if record.key.is_none() => mark_of(id),
+            Scope::Key(more) => {
+                digest(&[id, record.key().unwrap_or_default(), more.as_deref().unwrap_or_default()])
+            }
             Scope::Source(source) => digest(&[source, id]),
             Scope::Contents => {
                 let [ours, theirs] = [EVENT_TYPE, "eventType"].map(|name| record.headers.get_bytes(name));
@@ -120,7 +138,7 @@ impl Stated<&[u8]> {
     /// It trimmed every id as text, and took a format's own only if it was text.
     fn format_1_mark(&self) -> Option<Uuid> {
         let id = match self.scope {
-            Scope::Topic => self.id,
+            Scope::Topic | Scope::Key(_) => self.id,
             Scope::Source(_) => str::from_utf8(self.id).ok()?.as_bytes(),
             Scope::Contents => str::from_utf8(self.id).ok()?.trim_matches('"').as_bytes(),
         };
@@ -137,8 +155,11 @@ fn place(record: &Record, Origin { partition, offset, timestamp }: Origin) -> St
 /// Only around a UUID is white space surely no part of the id.
 fn without_padding(id: &[u8]) -> &[u8] {
     let trimmed = id.trim_ascii();
-    let is_uuid = || trimmed.len() == uuid::fmt::Hyphenated::LENGTH && Uuid::try_parse_ascii(trimmed).is_ok();
-    if trimmed.len() < id.len() && is_uuid() { trimmed } else { id }
+    if trimmed.len() < id.len() && is_uuid(trimmed) { trimmed } else { id }
+}
+
+fn is_uuid(id: &[u8]) -> bool {
+    id.len() == uuid::fmt::Hyphenated::LENGTH && Uuid::try_parse_ascii(id).is_ok()
 }
 
 /// Text as it is, and other bytes as `0x` and their hexadecimal.

@@ -11,6 +11,7 @@ mod layout;
 mod position;
 mod record;
 mod redact;
+mod successors;
 mod wire;
 
 pub(crate) use commit::{Commit, Note};
@@ -25,4 +26,5 @@ pub(crate) use layout::{Barrier, Layout};
 pub(crate) use position::{Continuity, Position, Saved, SavedPartition, TopicId};
 pub(crate) use record::Origin;
 pub use record::Record;
+pub(crate) use successors::Successors;
 pub(crate) use wire::{Fault, Kind, Message, Registration};

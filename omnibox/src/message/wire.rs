@@ -68,6 +68,8 @@ pub(crate) struct Message {
     pub quiet: bool,
     /// It was handled before a rewind that publishes again, so its handler's events get other ids.
     pub salted: bool,
+    /// It has been sent again, and the group has had a later event of its key.
+    pub overtaken: bool,
     pub(super) contents: Contents,
     /// The headers of a lenient reading.
     respelled: Option<Headers>,
@@ -83,8 +85,7 @@ impl Message {
         let headers = respelled.as_ref().unwrap_or(&record.headers);
         let contents = Contents::of(Input { headers, value: record.value(), lenient: respelled.is_some() });
         let stated = |name| filled(headers, name).or_else(|| contents.field(name).map(str::as_bytes));
-        let Identity { id, mark, former, has_id } =
-            Identity::of(&record, headers, contents.id.as_ref(), origin);
+        let Identity { id, mark, former, has_id } = Identity::of(&record, headers, &contents, origin);
         Self {
             origin,
             id,
@@ -97,6 +98,7 @@ impl Message {
             version: stated(SCHEMA_VERSION).map_or(Some(1), read_version),
             quiet: false,
             salted: false,
+            overtaken: false,
             contents,
             record,
             respelled,
@@ -147,11 +149,13 @@ impl Message {
         self.set_mark(digest(&[self.mark.as_bytes(), topic.unwrap_or_default().as_bytes()]));
     }
 
-    /// What omni-box knew the record by if it has no id header: its place, without the timestamp.
-    pub(crate) fn omni_box_place(&self) -> Option<Uuid> {
+    /// What omni-box knew the record by, and whether that is its place, without the timestamp, for want of an id header.
+    pub(crate) fn omni_box_mark(&self) -> (Uuid, bool) {
         let Origin { partition, offset, .. } = self.origin;
-        let place = || mark_of(format!("{}:{partition}:{offset}", self.record.topic).as_bytes());
-        [MESSAGE_ID, EVENT_ID].iter().all(|name| filled(&self.record.headers, name).is_none()).then(place)
+        match [MESSAGE_ID, EVENT_ID].iter().find_map(|name| filled(&self.record.headers, name)) {
+            Some(id) => (mark_of(id), false),
+            None => (mark_of(format!("{}:{partition}:{offset}", self.record.topic).as_bytes()), true),
+        }
     }
 
     pub(crate) fn fault(&self) -> Option<&Fault> {

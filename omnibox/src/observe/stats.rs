@@ -57,7 +57,7 @@ impl IntoF64 for Latency<'_> {
 
 impl Counts {
     /// Notes that these messages' effects have just been committed.
-    pub(crate) fn committed(&self, messages: &[Arc<Message>]) {
+    pub(crate) fn committed<'m>(&self, messages: impl ExactSizeIterator<Item = &'m Message>) {
         self.handled.add(messages.len());
         let (Some(latency), now) = (&self.latency, Utc::now()) else { return };
         for message in messages {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{retry::Patience, store::Store};
+use crate::{retry::Backoff, store::Store};
 
 /// Rung by every publish with a delay, for the loops in this process.
 pub(super) static DELAYED: Notify = Notify::const_new();
@@ -16,18 +16,18 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 
 /// Runs until `stop`, and waits out outages. Any number may run at once.
 pub(crate) async fn promote(store: Store, stop: CancellationToken) {
-    let (mut pause, mut patience) = (IDLE_POLL, Patience::new());
+    let (mut pause, mut backoff) = (IDLE_POLL, Backoff::new());
     loop {
         let delayed = DELAYED.notified();
         let next = match stop.run_until_cancelled(store.promote_due()).await {
             None => return,
             Some(Ok(next)) => next,
             Some(Err(error)) => {
-                patience.wait("move due events into the log", &error, &stop).await;
+                backoff.wait("move due events into the log", &error, &stop).await;
                 continue;
             }
         };
-        patience = Patience::new();
+        backoff = Backoff::new();
         if next == Some(Duration::ZERO) {
             // Either it fell due just now, or an open transaction has cancelled it: look soon, then less often.
             pause = pause.min(IDLE_POLL / 4);

@@ -89,7 +89,7 @@ impl Pipeline {
         Arc::new(Stepped { pipeline: self.clone(), relay: Queue::relay(relay), timeout, publisher })
     }
 
-    pub(crate) async fn bury(&self, letter: &DeadLetter<'_>) -> HandlerResult {
+    pub(crate) async fn dead_letter(&self, letter: &DeadLetter<'_>) -> HandlerResult {
         for step in &self.0 {
             guarded("a step", DEAD_TIMEOUT, async { step.dead(letter).await }).await.0?;
         }

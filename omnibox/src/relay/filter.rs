@@ -1,7 +1,7 @@
 //! Which of the log's events a relay carries.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -9,9 +9,7 @@ use std::{
     },
 };
 
-use tokio::sync::mpsc;
-
-use super::reader::Page;
+use super::window::{Logged, Page};
 use crate::{
     HandlerResult, Record, Result,
     outcome::panic_message,
@@ -43,13 +41,14 @@ impl Filter {
         self.types.is_some() || !self.predicates.is_empty()
     }
 
+    fn names(&self, record: &Record) -> bool {
+        self.topics.as_ref().is_none_or(|all| all.contains(record.topic()))
+            && self.types.as_ref().is_none_or(|all| all.contains(record.event_type().unwrap_or_default()))
+    }
+
     /// An error is a panic of a predicate.
     pub(super) fn wants(&self, record: &Record) -> HandlerResult<bool> {
-        let among =
-            |names: &Option<HashSet<String>>, name| names.as_ref().is_none_or(|all| all.contains(name));
-        if !among(&self.topics, record.topic())
-            || !among(&self.types, record.event_type().unwrap_or_default())
-        {
+        if !self.names(record) {
             return Ok(false);
         }
         catch_unwind(AssertUnwindSafe(|| self.predicates.iter().all(|wants| wants(record)))).map_err(
@@ -59,31 +58,55 @@ impl Filter {
             },
         )
     }
+}
 
-    /// Passes pages on without the unwanted events. One that the filter cannot judge stays, for [`Checked`].
-    pub(super) async fn run(
-        self,
-        store: Store,
-        mut read: mpsc::Receiver<Page>,
-        kept: mpsc::Sender<Page>,
+/// A filter through one term.
+pub(super) struct Sieve<'a> {
+    filter: &'a Filter,
+    /// The topics of its group.
+    routed: HashSet<String>,
+    /// Those whose earlier events must come first, which begins another term.
+    gained: HashSet<String>,
+}
+
+impl<'a> Sieve<'a> {
+    pub(super) fn new(filter: &'a Filter, gained: &[String]) -> Self {
+        Self { filter, routed: HashSet::new(), gained: gained.iter().cloned().collect() }
+    }
+
+    /// Takes out the unwanted events. One that the filter cannot judge stays, for [`Checked`].
+    pub(super) async fn sift(
+        &mut self,
+        store: &Store,
+        Page { events, finished, .. }: &mut Page,
     ) -> Result<()> {
-        let mut routed = HashSet::new();
-        while let Some(mut page) = read.recv().await {
-            if let Some(group) = self.group {
-                // Asked after the read, so that a binary that registered before the publish is counted.
-                if page.events.iter().any(|(_, record)| !routed.contains(record.topic())) {
-                    let routes = transact!(store, Read, |tx| tx.routes(group).await?)?;
-                    routed = routes.into_iter().map(|(topic, _)| topic).collect();
-                }
-                page.events.retain(|(_, record)| routed.contains(record.topic()));
-            }
-            page.events.retain(|(_, record)| self.wants(record).unwrap_or(true));
-            if kept.send(page).await.is_err() {
-                break;
-            }
+        if self.filter.takes_all() {
+            return Ok(());
         }
-        // The reader's own ending says why.
-        std::future::pending().await
+        // Asked after the read, so that a binary that registered before the publish is counted.
+        if let Some(group) = self.filter.group
+            && events.iter().any(|event| !self.routed.contains(event.record.topic()))
+        {
+            let (routes, gained) =
+                transact!(store, Read, |tx| (tx.routes(group).await?, tx.gained_topics(group).await?))?;
+            self.gained.extend(gained);
+            self.routed =
+                routes.into_iter().map(|(topic, _)| topic).filter(|it| !self.gained.contains(it)).collect();
+        }
+        let is_named = |record: &Record| {
+            self.filter.names(record)
+                && self.filter.group.is_none_or(|_| self.routed.contains(record.topic()))
+        };
+        let mut left_out = HashMap::new();
+        for Logged { record, position, .. } in events.iter().filter(|event| !is_named(&event.record)) {
+            left_out.insert((record.topic(), record.event_type().unwrap_or_default()), *position);
+        }
+        let left_out = left_out.into_iter().filter(|((topic, _), _)| !self.gained.contains(*topic));
+        finished
+            .passed_over
+            .extend(left_out.map(|((topic, event_type), at)| ((topic.into(), event_type.into()), at)));
+        events.retain(|event| is_named(&event.record) && self.filter.wants(&event.record).unwrap_or(true));
+        Ok(())
     }
 }
 
@@ -115,6 +138,10 @@ impl Sink for Checked {
 
     fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
         self.sink.send_runs(runs)
+    }
+
+    fn report_failures(&self, topic: &Arc<str>) {
+        self.sink.report_failures(topic);
     }
 
     async fn is_reachable(&self, topic: &str) -> bool {

@@ -10,15 +10,18 @@ use std::{
 
 use futures_util::{StreamExt as _, stream};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
-use super::{Replica, reader::Page, replay::Replaying};
+use super::{
+    Replica,
+    replay::{Purpose, Search},
+    window::Page,
+};
 use crate::{
     Result,
     dispatch::Dispatcher,
     message::{Continuity, Layout},
     outcome::describe,
-    retry::Patience,
+    retry::Backoff,
     store::{Events, Lease, MARK_MARGIN, Progress, transact},
 };
 
@@ -30,10 +33,16 @@ const LOOKS_AT_ONCE: usize = 16;
 const MIRROR_LAG: Duration = Duration::from_hours(1);
 
 /// A term's topics.
-struct Topics {
+pub(super) struct Topics {
     saved: HashMap<String, Layout>,
     /// Those that it has looked at. One that has always been missing has no layout.
     met: Mutex<HashMap<Arc<str>, Option<Arc<Layout>>>>,
+}
+
+impl Topics {
+    pub(super) fn new(saved: HashMap<String, Layout>) -> Self {
+        Self { saved, met: Mutex::default() }
+    }
 }
 
 /// A topic whose layout must change.
@@ -59,55 +68,29 @@ fn change(saved: &Layout, found: &Layout) -> Option<Change> {
 }
 
 impl Replica {
-    /// Passes pages on, until there is a topic whose layout must change.
-    pub(super) async fn lay_out(
-        &self,
-        read: &mut mpsc::Receiver<Page>,
-        laid: mpsc::Sender<Page>,
-    ) -> Result<Vec<Changed>> {
-        let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let topics = Topics {
-            saved: transact!(context.store, Read, |tx| tx.layouts(*queue).await?)?,
-            met: Mutex::default(),
-        };
-        tokio::select! {
-            changed = self.attach(&topics, read, laid) => changed,
-            changed = self.watch(&topics) => changed,
-        }
-    }
-
-    async fn attach(
-        &self,
-        topics: &Topics,
-        read: &mut mpsc::Receiver<Page>,
-        laid: mpsc::Sender<Page>,
-    ) -> Result<Vec<Changed>> {
-        let mut patience = Patience::new();
-        while let Some(mut page) = read.recv().await {
-            while let Some(new) = Some(attach_known(topics, &mut page)).filter(|new| !new.is_empty()) {
-                match self.look_at(topics, new).await? {
-                    Ok(changed) if changed.is_empty() => patience = Patience::new(),
-                    Ok(changed) => return Ok(changed),
-                    Err(error) => {
-                        tracing::warn!(
-                            error = describe(&error),
-                            "the broker does not answer; events wait in the log"
-                        );
-                        if !patience.pause(&self.dispatcher.context.stop).await {
-                            std::future::pending::<()>().await;
-                        }
+    /// Gives a page's events their layouts, or else returns the topics whose layout must change.
+    pub(super) async fn lay_out(&self, topics: &Topics, page: &mut Page) -> Result<Vec<Changed>> {
+        let mut backoff = Backoff::new();
+        while let Some(new) = Some(attach_known(topics, page)).filter(|new| !new.is_empty()) {
+            match self.look_at(topics, new).await? {
+                Ok(changed) if changed.is_empty() => {}
+                Ok(changed) => return Ok(changed),
+                Err(error) => {
+                    tracing::warn!(
+                        error = describe(&error),
+                        "the broker does not answer; events wait in the log"
+                    );
+                    if !backoff.pause(&self.dispatcher.context.stop).await {
+                        std::future::pending::<()>().await;
                     }
                 }
             }
-            if laid.send(page).await.is_err() {
-                break;
-            }
         }
-        // The reader's own ending says why.
-        std::future::pending().await
+        Ok(Vec::new())
     }
 
-    async fn watch(&self, topics: &Topics) -> Result<Vec<Changed>> {
+    /// Ends once there is a topic whose layout must change.
+    pub(super) async fn watch(&self, topics: &Topics) -> Result<Vec<Changed>> {
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
             let mut names = HashSet::<_>::from_iter(topics.met.lock().keys().cloned());
@@ -136,6 +119,10 @@ impl Replica {
             let was_met = met.is_some();
             let saved =
                 match (met.flatten().or_else(|| topics.saved.get(&*topic).cloned().map(Arc::new)), &found) {
+                    (None, Some(found)) if !was_met && self.sent_by_others(found).await?.is_some() => {
+                        changed.push(Changed { topic, was_met });
+                        continue;
+                    }
                     (None, Some(found)) => Some(
                         transact!(context.store, Write, |tx| tx
                             .save_layout(*queue, &topic, found, false)
@@ -153,6 +140,19 @@ impl Replica {
             }
         }
         Ok(Ok(changed))
+    }
+
+    /// Up to which position a topic that is new to this relay may have had events from another, as under its former name.
+    async fn sent_by_others(&self, found: &Layout) -> Result<Option<i64>> {
+        let Dispatcher { context, queue, .. } = &*self.dispatcher;
+        let Some(last) = transact!(context.store, Read, |tx| tx.sent_by_others(*queue).await?)? else {
+            return Ok(None);
+        };
+        Ok(self.has_records(found).await.then_some(last))
+    }
+
+    async fn has_records(&self, layout: &Layout) -> bool {
+        self.broker.0.ends(layout).await.is_ok_and(|ends| ends.iter().any(|end| *end > 0))
     }
 
     /// Until then its keys stay where they are.
@@ -174,16 +174,20 @@ impl Replica {
         let topic = &**topic;
         let (Dispatcher { context, queue, .. }, broker) = (&*self.dispatcher, &self.broker.0);
         let saved = transact!(context.store, Write, |tx| match tx.acquire(lease).await? {
-            Some(_) =>
-                tx.layouts(*queue).await?.remove(topic).zip(Some(tx.is_resending(*queue, topic).await?)),
+            Some(_) => Some((tx.layouts(*queue).await?.remove(topic), tx.is_resending(*queue, topic).await?)),
             None => None,
         })?;
-        let (Some((mut layout, is_resending)), Ok(Some(found))) = (saved, broker.layout(topic).await) else {
+        let (Some((saved, is_resending)), Ok(Some(found))) = (saved, broker.layout(topic).await) else {
             return Ok(());
         };
-        let mut replaying = None;
-        match change(&layout, &found) {
-            Some(Change::Grown) if !is_resending => {
+        let (change, of_topic) =
+            (saved.as_ref().and_then(|saved| change(saved, &found)), Events::all().topic(topic));
+        let (layout, wanted) = match (saved, &change) {
+            (None, _) => {
+                let last = self.sent_by_others(&found).await?;
+                (found, last.map(|last| (of_topic, Purpose::SentByOthers(last))))
+            }
+            (Some(mut layout), Some(Change::Grown)) if !is_resending => {
                 let Ok(ends) = broker.ends(&found).await else { return Ok(()) };
                 tracing::info!(
                     topic,
@@ -192,77 +196,63 @@ impl Replica {
                     "a topic has more partitions"
                 );
                 layout.grow(ends);
+                (layout, None)
             }
-            Some(Change::Replaced) => {
+            (Some(layout), Some(Change::Replaced)) => {
                 // Records that a running term has put there are no sign of one.
                 let is_mirror = layout.topic.continuity(&found.topic) == Continuity::Moved
                     && !was_met
-                    && broker.ends(&found).await.is_ok_and(|ends| ends.iter().any(|end| *end > 0));
+                    && self.has_records(&found).await;
                 let reach = if is_mirror { MIRROR_LAG } else { MARK_MARGIN };
                 tracing::warn!(
                     topic,
                     ?reach,
                     "a topic is no longer the one that events were sent to; they are sent again"
                 );
-                replaying = self.find_recent(lease, topic, reach).await?;
-                layout = found;
+                let first = context.store.first_to_resend(*queue, topic, reach).await?;
+                (found, Some((of_topic.positions(first..=i64::MAX), Purpose::Repair)))
             }
             _ => return Ok(()),
-        }
+        };
+        let search = async {
+            let Some((events, purpose)) = wanted else { return Ok(None) };
+            let mut search = Search::of(&context.store, *queue, events, purpose).await?;
+            search.run(&context.store).await.map(|()| Some(search))
+        };
+        let mut search = std::pin::pin!(search);
+        let search = loop {
+            // Neither is dropped halfway, and on SQLite each may wait for the other's connection.
+            let renew = async {
+                tokio::time::sleep(WATCH_EACH).await;
+                transact!(context.store, Write, |tx| tx.save(lease, &Progress::default()).await?)
+            };
+            let mut renew = std::pin::pin!(renew);
+            tokio::select! {
+                found = &mut search => break renew.await.and(found)?,
+                is_leader = &mut renew => if !is_leader? {
+                    return Ok(());
+                },
+            }
+        };
         transact!(context.store, Write, |tx| if tx.save(lease, &Progress::default()).await? {
             tx.save_layout(*queue, topic, &layout, true).await?;
-            if let Some(replaying) = replaying {
-                replaying.finish(&mut tx).await?;
+            if let Some(Change::Replaced) = change {
+                tx.forget_deferred(*queue, Some(topic)).await?;
+            }
+            if let Some(search) = search {
+                search.begin(&mut tx).await?;
             }
         })
-    }
-
-    /// `None` if the lease is lost, which then cannot be saved either.
-    async fn find_recent(
-        &self,
-        lease: &mut Lease,
-        topic: &str,
-        reach: Duration,
-    ) -> Result<Option<Replaying>> {
-        let Dispatcher { context, queue, .. } = &*self.dispatcher;
-        let newest = async |range| {
-            let newest = transact!(context.store, Read, |tx| tx.events(&Events::all(), &range, 1).await?)?;
-            Ok::<_, crate::Error>(newest.first().map(|event| event.published_at))
-        };
-        let (now, (passed, _)) =
-            transact!(context.store, Read, |tx| (tx.now().await?, tx.saved_cursor(*queue).await?))?;
-        // The old topic may have been out of reach for a while.
-        let since = (newest(0..=passed).await?.unwrap_or(now) - reach).max(now - MARK_MARGIN);
-        let recent = Events::all().topic(topic).since(since);
-        let (mut replaying, steps) =
-            transact!(context.store, Read, |tx| Replaying::of(&mut tx, *queue, recent, true).await?)?;
-        let mut is_cut = false;
-        for range in &steps {
-            if newest(range.clone()).await? >= Some(since) {
-                transact!(context.store, Read, |tx| replaying.search(&mut tx, range).await?)?;
-                is_cut |= replaying.keep_latest();
-            }
-            if !transact!(context.store, Write, |tx| tx.save(lease, &Progress::default()).await?)? {
-                return Ok(None);
-            }
-        }
-        if is_cut {
-            tracing::error!(
-                topic,
-                "its events lie in too many stretches of the log, and only the latest are sent again"
-            );
-        }
-        Ok(Some(replaying))
     }
 }
 
 /// Returns the topics that have not been met.
 fn attach_known(topics: &Topics, page: &mut Page) -> Vec<Arc<str>> {
     let (met, mut new) = (topics.met.lock(), Vec::new());
-    for events in page.events.chunk_by_mut(|(_, one), (_, next)| one.topic == next.topic) {
-        match met.get(&events[0].1.topic) {
-            Some(layout) => events.iter_mut().for_each(|(_, record)| record.layout.clone_from(layout)),
-            None => new.push(events[0].1.topic.clone()),
+    for events in page.events.chunk_by_mut(|one, next| one.record.topic == next.record.topic) {
+        match met.get(&events[0].record.topic) {
+            Some(layout) => events.iter_mut().for_each(|event| event.record.layout.clone_from(layout)),
+            None => new.push(events[0].record.topic.clone()),
         }
     }
     new.sort_unstable();

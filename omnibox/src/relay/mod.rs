@@ -13,20 +13,22 @@ mod strays;
 mod tail;
 mod window;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-pub(crate) use replay::{MOST_RUNS, Replaying};
+use futures_util::FutureExt as _;
+pub(crate) use replay::{Purpose, Search};
 pub use settings::Relay;
 pub(crate) use settings::{is_local_relay, local_relay_of};
 pub(crate) use tail::tail;
 use tracing::Instrument as _;
+pub(crate) use window::WINDOW_BYTES;
 
 use self::{filter::Filter, leader::Ended, resend::Resend, strays::Doubts};
 use crate::{
     Error, Result, Transport,
     dispatch::{Context, Dispatcher, Policy},
     outcome::describe,
-    retry::Patience,
+    retry::Backoff,
     store::{Lease, QueueId, Store, transact},
 };
 
@@ -62,18 +64,18 @@ impl RegisteredRelay {
         let (transport, mut filter, doubts) =
             (self.relay.outlet(broker.clone()), self.relay.filter.clone(), Arc::<Doubts>::default());
         filter.group = group;
-        let resend = Resend {
-            transport: transport.clone(),
-            filter: filter.clone(),
-            context: context.clone(),
-            doubts: doubts.clone(),
-        };
-        // The transport has its own deadline, and knows that a timeout is no fault of the record.
+        let resend = Resend::new(
+            context.clone(),
+            &self.relay.policy,
+            transport.clone(),
+            filter.clone(),
+            doubts.clone(),
+        );
         // Retries get half of the calls, so that slow ones leave room for new events.
-        let (timeout, concurrency) = (Duration::from_hours(48), self.relay.policy.concurrency.div_ceil(2));
-        let policy = Policy { timeout, concurrency, ..self.relay.policy.clone() };
+        let policy =
+            Policy { concurrency: self.relay.policy.concurrency.div_ceil(2), ..self.relay.policy.clone() };
         Replica {
-            dispatcher: Dispatcher::new(context, queue, policy, Arc::new(resend)),
+            dispatcher: Dispatcher::new(context, queue, policy, resend),
             transport,
             broker,
             filter,
@@ -95,7 +97,9 @@ pub(crate) struct Replica {
 impl Replica {
     pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
         let span = tracing::info_span!("relay", name = &*self.dispatcher.policy.name);
-        async { tokio::try_join!(self.dispatcher.clone().run(), self.stand_by()).map(drop) }
+        let Context { store, stop, .. } = &*self.dispatcher.context;
+        let promote = crate::outbox::promote(store.clone(), stop.clone()).map(Ok);
+        async { tokio::try_join!(self.dispatcher.clone().run(), self.stand_by(), promote).map(drop) }
             .instrument(span)
             .await
     }
@@ -114,7 +118,7 @@ impl Replica {
 
     /// After any trouble it starts over from what was saved.
     async fn lead_when_possible(&self, lease: &mut Lease) -> Result<()> {
-        let (context, mut patience) = (&self.dispatcher.context, Patience::new());
+        let (context, mut backoff) = (&self.dispatcher.context, Backoff::new());
         while !context.stop.is_cancelled() {
             match context.store.latch(leader::lead(self, lease).await).await {
                 Ok(Ended::Stopped) if !context.stop.is_cancelled() => {}
@@ -127,17 +131,17 @@ impl Replica {
                     }
                 }
                 Ok(Ended::NotLeader) => {
-                    patience = Patience::new();
+                    backoff = Backoff::new();
                     context.stop.run_until_cancelled(tokio::time::sleep(context.process.lease / 10)).await;
                 }
                 Ok(Ended::Outdated) => {
                     tracing::warn!(
                         "the lease or the log is not as this relay left it; starting over from what was saved"
                     );
-                    patience.pause(&context.stop).await;
+                    backoff.pause(&context.stop).await;
                 }
                 Err(error @ (Error::Database(_) | Error::NotMigrated { .. })) => {
-                    _ = patience.wait("relay", &error, &context.stop).await
+                    _ = backoff.wait("relay", &error, &context.stop).await
                 }
                 Err(error) => return Err(error),
             }

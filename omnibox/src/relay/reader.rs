@@ -6,23 +6,39 @@ use uuid::Uuid;
 use super::{
     cursor::{Cursor, Fence},
     pace::Pace,
+    window::{Finished, Logged, Page},
 };
 use crate::{
     Result,
-    message::{Envelope, Lane, Record},
-    store::{PUBLISHED, Progress, Store, transact},
+    message::{Envelope, Lane},
+    store::{PUBLISHED, Place, Progress, QueueId, Scope, Store, transact},
 };
 
 const PAGE_EVENTS: usize = 2000;
 const PAGE_BYTES: usize = 2 << 20;
 
-/// Events in order, and what may be saved once they and all before them are done.
-#[derive(Default)]
-pub(super) struct Page {
-    pub events: Vec<(Lane, Record)>,
-    /// Of all that was read, whether or not a filter has kept it.
-    pub positions: Vec<i64>,
-    pub progress: Progress,
+impl Logged {
+    fn new(position: i64, event: &Envelope<'_>) -> Self {
+        let lane = Lane::of(event.topic, event.key.map(str::as_bytes), event.id);
+        Self { position, lane, record: event.to_record(), is_replayed: false }
+    }
+}
+
+/// Reads a page of deferred events.
+pub(super) async fn read_deferred(
+    store: &Store,
+    relay: QueueId,
+    (scope, from, limit): (Scope, Place, usize),
+) -> Result<Page> {
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    let take = |position, event: Envelope<'_>| {
+        events.push(Logged::new(position, &event));
+        bytes += event.size();
+        bytes < PAGE_BYTES
+    };
+    let read = store.read_deferred(relay, (&scope, from), limit, take).await?;
+    let finished = Finished { place: Some(read.place), covered: read.events, ..Finished::default() };
+    Ok(Page { events, scope: Some(scope), has_more: read.has_more, finished })
 }
 
 pub(super) struct Reader {
@@ -64,21 +80,22 @@ impl Reader {
         let mut pace = Pace::new();
         loop {
             let published = PUBLISHED.notified();
-            let (mut events, mut positions) = (Vec::new(), Vec::new());
-            let take = |position, event: &Envelope<'_>| {
-                positions.push(position);
-                events
-                    .push((Lane::of(event.topic, event.key.map(str::as_bytes), event.id), event.to_record()));
-            };
+            let mut events = Vec::new();
+            let take = |position, event: &Envelope<'_>| events.push(Logged::new(position, event));
             let read = if pace.is_lull() && self.is_up_to_date().await? {
                 Some(Default::default())
             } else {
                 self.read(take).await?
             };
             let Some((progress, more)) = read else { return Ok(()) };
-            let page = Page { events, positions, progress };
+            let page = Page {
+                events,
+                scope: None,
+                has_more: more,
+                finished: Finished { progress, ..Finished::default() },
+            };
             pace.note(!page.events.is_empty());
-            if !page.progress.is_empty() && pages.send(page).await.is_err() {
+            if !page.finished.progress.is_empty() && pages.send(page).await.is_err() {
                 return Ok(());
             }
             if !more {

@@ -1,28 +1,131 @@
-//! Sends a stored record, as if it were a handler.
+//! Sends a relay's stored events, as its dispatcher's target.
 
-use std::{pin::pin, sync::Arc, time::Instant};
-
-use futures_util::future::BoxFuture;
-
-use super::{filter::Filter, strays::Doubts};
-use crate::{
-    HandlerError, HandlerResult, Transport,
-    dispatch::{Context, Target},
-    handler::Call,
-    message::{Kind, Message},
-    router::{Resolution, RouteId},
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
+use tokio::sync::Mutex;
+use tracing::Instrument as _;
+
+use super::{filter::Filter, strays::Doubts, window::SHORTEST_KEY_BATCH};
+use crate::{
+    HandlerError, HandlerResult, Transport,
+    dispatch::{Context, Downstream, Failure, Invocation, Plan, Policy, Rules, Target},
+    message::Message,
+    observe::spans,
+    store::Slowdown,
+    transport::{Nature, Reports, Run, Sink},
+};
+
+/// The transport has its own deadline, and knows that a timeout is no fault of the record.
+const TIMEOUT: Duration = Duration::from_hours(48);
+const MOST_TOGETHER: usize = 1000;
+/// The key before it may be of a topic that takes nothing.
+const TURN_DEADLINE: Duration = Duration::from_millis(100);
+/// How many are sent one by one in a call, so that a claim ends on time and a failure repeats few.
+const MOST_SINGLY: usize = 16;
+
 pub(super) struct Resend {
-    pub transport: Transport,
-    pub filter: Filter,
-    pub context: Arc<Context>,
-    pub doubts: Arc<Doubts>,
+    context: Arc<Context>,
+    name: Arc<str>,
+    rules: [Rules; 1],
+    transport: Transport,
+    filter: Filter,
+    doubts: Arc<Doubts>,
+    /// For a busy key's events, one key at a time. It is opened when it is first needed.
+    sink: Mutex<Option<(Box<dyn Sink>, Arc<Reports>)>>,
 }
 
 impl Resend {
-    async fn send(&self, Message { record, lane, .. }: &Message) -> HandlerResult {
-        let (mut send, lease) = (pin!(self.transport.0.send_alone(record)), self.context.process.lease);
+    pub(super) fn new(
+        context: Arc<Context>,
+        policy: &Policy,
+        transport: Transport,
+        filter: Filter,
+        doubts: Arc<Doubts>,
+    ) -> Self {
+        let takes_batches = matches!(transport.0.nature(), Nature::Broker) && !filter.splits_keys();
+        let rules = [Rules {
+            title: format!("a send of relay {:?}", policy.name).into(),
+            transaction: false,
+            timeout: TIMEOUT,
+            retry: policy.retry,
+            release_key: false,
+            at_most_once: false,
+            stores_first: false,
+            batch_size: if takes_batches { MOST_TOGETHER } else { 1 },
+        }];
+        Self { context, name: policy.name.clone(), rules, transport, filter, doubts, sink: Mutex::default() }
+    }
+
+    /// Sends the first of a key's events, and returns how many.
+    async fn send(&self, messages: &[Arc<Message>]) -> HandlerResult<usize> {
+        let mut sent = self.send_together(messages).await;
+        if sent > 0 {
+            return Ok(sent);
+        }
+        for Message { record, .. } in messages.iter().take(MOST_SINGLY).map(Arc::as_ref) {
+            let span = spans::send(self.context.system, &self.name, record);
+            let send = async {
+                if self.filter.wants(record)? { self.transport.0.send_alone(record).await } else { Ok(()) }
+            };
+            let result = send.instrument(span.clone()).await;
+            spans::end(&span, &result);
+            match result {
+                Ok(()) => sent += 1,
+                // It fails again as the first of a call.
+                Err(_) if sent > 0 => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(sent)
+    }
+
+    /// As one record batch. A failure is no verdict on any of them.
+    async fn send_together(&self, messages: &[Arc<Message>]) -> usize {
+        if messages.len() < SHORTEST_KEY_BATCH || self.filter.wants(&messages[0].record).ok() != Some(true) {
+            return 0;
+        }
+        let Ok(mut sink) = tokio::time::timeout(TURN_DEADLINE, self.sink.lock()).await else { return 0 };
+        if sink.is_none() {
+            let reports = Arc::<Reports>::default();
+            *sink = self.transport.0.sink(reports.clone()).ok().zip(Some(reports));
+        }
+        let Some((sink, reports)) = &*sink else { return 0 };
+        let records = messages.iter().map(|message| &message.record).enumerate().collect();
+        let taken = match sink.room_for_runs(&messages[0].record.topic).records {
+            0 => 0,
+            _ => sink.send_runs(&[Run { lane: messages[0].lane, records }])[0],
+        };
+        let mut reported = 0;
+        while reported < taken {
+            for report in reports.take().await {
+                if report.result.is_err() {
+                    self.doubts.add([], report.doubtful.then_some(messages[0].lane));
+                    return 0;
+                }
+                reported += 1;
+            }
+        }
+        taken
+    }
+}
+
+#[async_trait::async_trait]
+impl Target for Resend {
+    fn routes(&self) -> &[Rules] {
+        &self.rules
+    }
+
+    fn plan(&self, _: &Message) -> Plan {
+        Plan::Call(0)
+    }
+
+    async fn call(&self, Invocation { messages, .. }: Invocation<'_, '_>) -> Result<usize, Failure> {
+        let (mut send, lease) =
+            (pin!(self.context.stop.run_until_cancelled(self.send(messages))), self.context.process.lease);
         let mut was_frozen = false;
         loop {
             let since = Instant::now();
@@ -30,31 +133,32 @@ impl Resend {
             // Another replica may have claimed the key meanwhile, and sent its later events.
             was_frozen |= since.elapsed() > lease * 2 / 3;
             if let Ok(sent) = sent {
-                self.doubts.add([], (was_frozen && record.key.is_some()).then_some(*lane));
-                return sent;
+                self.doubts
+                    .add([], (was_frozen && messages[0].record.key.is_some()).then_some(messages[0].lane));
+                let stopped = || Err(HandlerError::transient("the relay stopped before the broker answered"));
+                return Ok(sent.unwrap_or_else(stopped)?);
             }
         }
     }
-}
 
-impl Target for Resend {
-    fn resolve_from(&self, _: &str, _: Kind<'_>, _: Option<&str>) -> Resolution {
-        Resolution::Handler(RouteId(0))
+    fn is_idempotent(&self) -> bool {
+        true
     }
 
-    fn takes_transaction(&self, _: RouteId) -> bool {
-        false
+    fn part(&self, message: &Message) -> Option<Arc<str>> {
+        Some(message.record.topic.clone())
     }
 
-    fn call<'a, 'c>(&'a self, _: RouteId, call: Call<'a, 'c>) -> BoxFuture<'a, HandlerResult> {
-        Box::pin(async move {
-            if !self.filter.wants(&call.message.record)? {
-                return Ok(());
-            }
-            let sent = self.context.stop.run_until_cancelled(self.send(&call.message)).await;
-            sent.unwrap_or_else(|| {
-                Err(HandlerError::transient("the relay stopped before the broker answered"))
-            })
-        })
+    fn describe(&self, downstream: &Downstream) -> Slowdown {
+        Slowdown::Retries { topic: downstream.part.as_deref().map(Into::into) }
+    }
+
+    fn label(&self, downstream: &Downstream) -> String {
+        downstream.part.as_deref().unwrap_or_default().into()
+    }
+
+    /// Events wait by topic, so that slow sends to a sick one cannot take every worker.
+    fn needs(&self, message: &Message, _: Option<&Downstream>) -> String {
+        message.record.topic.to_string()
     }
 }

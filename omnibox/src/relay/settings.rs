@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::filter::Filter;
 use crate::{
     Record, Retry, Transport,
-    dispatch::{Intake, Policy},
+    dispatch::Policy,
     pipeline::{Pipeline, Step},
     store::Role,
     transport::{Guarded, Nature, PUBLISH_CONCURRENCY, PUBLISH_TIMEOUT, Publisher},
@@ -49,7 +49,6 @@ impl Relay {
             concurrency: PUBLISH_CONCURRENCY,
             timeout: PUBLISH_TIMEOUT,
             retry: Retry::default(),
-            intake: Intake::default(),
             pipeline: Pipeline::default(),
         };
         Self { policy, transport: None, filter: Filter::default() }

@@ -8,14 +8,14 @@ use tokio::sync::Notify;
 
 use super::{
     Replica,
-    replay::{Replaying, Strays},
+    replay::{Search, Strays},
 };
 use crate::{
     Result,
     dispatch::Dispatcher,
     message::Lane,
     outcome::describe,
-    retry::Patience,
+    retry::Backoff,
     store::{Lease, transact},
 };
 
@@ -33,7 +33,7 @@ pub(super) struct Doubts {
 }
 
 impl Doubts {
-    pub(super) fn leave_unsaved(&self, positions: Vec<i64>) {
+    pub(super) fn leave_unsaved(&self, positions: impl Iterator<Item = i64>) {
         self.unsaved.lock().extend(positions);
     }
 
@@ -70,7 +70,7 @@ impl Replica {
         let never = tokio_util::sync::CancellationToken::new();
         loop {
             self.doubts.any.notified().await;
-            Patience::until_done("send keys' latest events again", &never, || self.send_latest()).await;
+            Backoff::until_done("send keys' latest events again", &never, || self.send_latest()).await;
         }
     }
 
@@ -97,14 +97,11 @@ impl Replica {
         tracing::info!(
             "copies may have followed later events of their keys; each such key's latest is sent again"
         );
-        let (mut replaying, steps) =
-            transact!(context.store, Read, |tx| Replaying::after(&mut tx, *queue, strays.clone()).await?)?;
-        for range in &steps {
-            transact!(context.store, Read, |tx| replaying.search(&mut tx, range).await?)?;
-        }
+        let mut search = Search::after(&context.store, *queue, strays.clone()).await?;
+        search.run(&context.store).await?;
         transact!(context.store, Write, |tx| {
             tx.ensure_whole(false).await?;
-            replaying.finish(&mut tx).await?
+            search.begin(&mut tx).await?
         })?;
         let mut left = self.doubts.strays.lock();
         left.positions.retain(|position| !strays.positions.contains(position));

@@ -1,16 +1,16 @@
 //! When a failed message runs again, and when it is dead.
 
-mod patience;
+mod backoff;
 
 use std::time::Duration;
 
+pub(crate) use backoff::Backoff;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-pub(crate) use patience::Patience;
 
 use crate::{
     DecodeError, HandlerError, Outcome,
     outcome::storable,
-    store::{Fate, Standing},
+    store::{StoredOutcome, StoredState},
 };
 
 /// Failures on this many keys, with no success between them, are an outage.
@@ -60,23 +60,23 @@ impl Retry {
     }
 
     /// Where a message stands once it has failed again, after these attempts and failures.
-    pub(crate) fn after(&self, (attempts, failures): (i32, i32), error: &HandlerError) -> Standing {
+    pub(crate) fn after(&self, (attempts, failures): (i32, i32), error: &HandlerError) -> StoredOutcome {
         let failures = failures.saturating_add(1);
-        let (spent, fate) = match error.outcome() {
-            Outcome::Transient => (0, Fate::after(self.patient_delay(failures))),
-            Outcome::RetryAfter(delay) => (0, Fate::after(delay.min(MAX_DELAY))),
+        let (spent, state) = match error.outcome() {
+            Outcome::Transient => (0, StoredState::after(self.transient_delay(failures))),
+            Outcome::RetryAfter(delay) => (0, StoredState::after(delay.min(MAX_DELAY))),
             Outcome::Failed if attempts.unsigned_abs() + 1 < self.attempts => {
-                (1, Fate::after(self.delay(attempts + 1, MAX_DELAY)))
+                (1, StoredState::after(self.delay(attempts + 1, MAX_DELAY)))
             }
-            _ => (1, Fate::Dead),
+            _ => (1, StoredState::Dead),
         };
         let attempts = attempts.saturating_add(spent);
         let text = error.downcast_ref::<DecodeError>().map_or_else(|| error.to_string(), DecodeError::detail);
-        Standing { fate, attempts, failures, error: Some(storable(&text)) }
+        StoredOutcome { state, attempts, failures, error: Some(storable(&text)) }
     }
 
     /// For what is tried until it works, after this many failures.
-    pub(crate) fn patient_delay(&self, failures: i32) -> Duration {
+    pub(crate) fn transient_delay(&self, failures: i32) -> Duration {
         self.delay(failures, MAX_TRANSIENT_DELAY)
     }
 
@@ -101,28 +101,28 @@ pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff 
 mod tests {
     use super::*;
 
-    fn delays(error: &HandlerError, most: usize) -> (Vec<Duration>, Standing) {
-        let (mut delays, mut standing) = (Vec::new(), Standing::default());
+    fn delays(error: &HandlerError, most: usize) -> (Vec<Duration>, StoredOutcome) {
+        let (mut delays, mut outcome) = (Vec::new(), StoredOutcome::default());
         while delays.len() < most {
-            standing = Retry::default().after((standing.attempts, standing.failures), error);
-            let Fate::Waiting { delay, .. } = standing.fate else { break };
+            outcome = Retry::default().after((outcome.attempts, outcome.failures), error);
+            let StoredState::Waiting { delay, .. } = outcome.state else { break };
             delays.push(delay);
         }
-        (delays, standing)
+        (delays, outcome)
     }
 
     #[test]
     fn the_default_budget_spans_more_than_an_hour_with_jitter() {
-        let (first, standing) = delays(&"no".into(), usize::MAX);
-        assert_eq!((standing.fate, standing.attempts), (Fate::Dead, 20));
+        let (first, outcome) = delays(&"no".into(), usize::MAX);
+        assert_eq!((outcome.state, outcome.attempts), (StoredState::Dead, 20));
         assert!(first.iter().sum::<Duration>() > Duration::from_mins(90));
         assert_ne!(first, delays(&"no".into(), usize::MAX).0);
     }
 
     #[test]
     fn transient_failures_spend_nothing_and_stay_frequent() {
-        let (delays, standing) = delays(&HandlerError::transient("out"), 1000);
-        assert_eq!((delays.len(), standing.attempts), (1000, 0));
+        let (delays, outcome) = delays(&HandlerError::transient("out"), 1000);
+        assert_eq!((delays.len(), outcome.attempts), (1000, 0));
         assert!(delays.iter().all(|delay| *delay <= 2 * MAX_TRANSIENT_DELAY));
     }
 }

@@ -125,6 +125,10 @@ impl<S> Router<S> {
     }
 
     /// `id` comes from [`resolve`](Self::resolve) on this router.
+    pub(crate) fn routes(&self) -> &[Route<S>] {
+        &self.routes
+    }
+
     pub(crate) fn route(&self, id: RouteId) -> &Route<S> {
         &self.routes[id.0]
     }

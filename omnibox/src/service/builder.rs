@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use sqlx::Pool;
 
-use super::{Omnibox, cycle::Bounds, topics::Declared, unit::Unit};
+use super::{Omnibox, component::Component, cycle::Bounds, topics::Declared};
 use crate::{
     Admin, Database, Error, Group, HandlerPolicy, Handlers, Outbox, Relay, Result, Topic, Transport,
     dispatch::Policy,
@@ -109,7 +109,7 @@ impl<DB: Database> Builder<DB> {
         S: Clone + Send + Sync + 'static,
     {
         let group = group.into();
-        let router = handlers.into_router(&group.0.name, state);
+        let router = handlers.into_router(&group.policy.name, state);
         self.groups.push((group, router, transport.into()));
         self
     }
@@ -160,16 +160,15 @@ impl<DB: Database> Builder<DB> {
             admin.declare_topic(topic).await?;
         }
 
-        let timeouts = self
-            .groups
-            .iter()
-            .filter_map(|(group, router, _)| Some(router.as_ref().ok()?.longest_timeout(group.0.timeout)));
+        let timeouts = self.groups.iter().filter_map(|(group, router, _)| {
+            Some(router.as_ref().ok()?.longest_timeout(group.policy.timeout))
+        });
         let longest = timeouts.max().unwrap_or_default();
-        let mut units = Vec::new();
+        let mut components = Vec::new();
         for relay in self.relays {
             let transport = relay.transport.as_ref().unwrap_or(&self.transport).clone();
             if !relay.is_needless(&transport) {
-                units.push(Arc::new(Unit::Relay(
+                components.push(Arc::new(Component::Relay(
                     Box::new(RegisteredRelay::register(&store, relay).await?),
                     transport,
                 )));
@@ -180,11 +179,11 @@ impl<DB: Database> Builder<DB> {
                 RegisteredGroup::register(&store, group, router.map_err(Error::Setup)?, transport.is_local())
                     .await?;
             let feed = if transport.is_local() {
-                Some(Box::new(RegisteredRelay::register_local(&store, &group.policy.name).await?))
+                Some(Box::new(RegisteredRelay::register_local(&store, &group.settings.policy.name).await?))
             } else {
                 None
             };
-            units.push(Arc::new(Unit::Group(Box::new(group), transport, feed)));
+            components.push(Arc::new(Component::Group(Box::new(group), transport, feed)));
         }
         Ok(Omnibox {
             store,
@@ -193,7 +192,7 @@ impl<DB: Database> Builder<DB> {
             stats: Stats::default(),
             lease: self.lease,
             health: Health::default(),
-            units,
+            components,
             topics: Arc::new(Declared::new(self.topics, self.transport)),
             shutdown_timeout: self.shutdown_timeout.unwrap_or(longest + Duration::from_secs(10)),
             bounds: self.bounds,
@@ -206,7 +205,7 @@ impl<DB: Database> Builder<DB> {
             mistakes.extend_from_slice(found);
         }
         if self.relays.is_empty() && self.groups.is_empty() {
-            mistakes.push("there is nothing to run: call `.relay()`, `.consume(..)` or both".into());
+            mistakes.push("there is nothing to instance: call `.relay()`, `.consume(..)` or both".into());
         }
         if !(Duration::from_millis(500)..=DAY).contains(&self.lease) {
             mistakes.push("the lease must be from half a second to a day".into());
@@ -226,7 +225,7 @@ impl<DB: Database> Builder<DB> {
             .relays
             .iter()
             .map(|relay| &relay.policy)
-            .chain(self.groups.iter().map(|(group, ..)| &group.0))
+            .chain(self.groups.iter().map(|(group, ..)| &group.policy))
         {
             let (role, name) = (policy.role.as_str(), &policy.name);
             let repeated = (!names.insert((role, name))).then_some("is added twice");
@@ -241,7 +240,10 @@ impl<DB: Database> Builder<DB> {
         }
         for (group, router, transport) in &self.groups {
             if let Nature::Publisher(_) = transport.0.nature() {
-                mistakes.push(format!("group {:?} needs a broker or a source to consume from", group.0.name));
+                mistakes.push(format!(
+                    "group {:?} needs a broker or a source to consume from",
+                    group.policy.name
+                ));
             }
             mistakes.extend(transport.0.mistakes(&router.as_ref().map(Router::topics).unwrap_or_default()));
             mistakes.extend(router.as_ref().err().into_iter().flatten().cloned());

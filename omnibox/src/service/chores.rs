@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{run::Run, unit::Unit};
+use super::{component::Component, instance::Instance};
 use crate::{
     Error, Result,
     inbox::prune_marks,
@@ -19,7 +19,7 @@ const TABLES_EVERY: Duration = Duration::from_mins(1);
 /// Marks have no index by age, so each round reads them all.
 const MARKS_EVERY: Duration = Duration::from_hours(6);
 
-impl Run {
+impl Instance {
     pub(super) async fn do_chores(&self) -> ! {
         // Apart, so that a long round of the marks does not keep the log waiting.
         tokio::join!(self.again_and_again(Self::prune_tables), self.again_and_again(Self::prune_marks)).0
@@ -54,18 +54,18 @@ impl Run {
     }
 
     async fn prune_marks(&self) {
-        for (unit, _) in &self.units {
-            let Unit::Group(group, transport, _) = &**unit else { continue };
+        for (component, _) in &self.components {
+            let Component::Group(group, transport, _) = &**component else { continue };
             // A restore may have given the group another number.
             let now = self
-                .roll
+                .queues_read
                 .borrow()
                 .iter()
-                .find(|row| row.queue == Queue::group(&*group.policy.name))
+                .find(|row| row.queue == Queue::group(&*group.settings.policy.name))
                 .map(|row| row.id);
             let queue = now.unwrap_or(group.queue);
             let work = async {
-                let (named, age) = ((queue, &*group.policy.name), group.policy.intake.mark_age);
+                let (named, age) = ((queue, &*group.settings.policy.name), group.settings.intake.mark_age);
                 self.count("marks", prune_marks(&self.shared.store, named, transport, age).await?);
                 Ok(MARKS_EVERY)
             };

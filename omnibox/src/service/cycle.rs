@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Omnibox, run::Run, unit::Crew};
+use super::{Omnibox, component::Parts, instance::Instance};
 use crate::{Result, draft::limits::MAX_DELAY, observe::Stats, store::transact};
 
 const POLL: Duration = Duration::from_millis(10);
@@ -62,36 +62,36 @@ impl Omnibox {
     /// wait for a database that is out.
     pub async fn run_once(&mut self) -> Result<Cycle> {
         let before = Cycle::default().since(&self.stats);
-        let (run, mut complete) = (self.start(), Ok(false));
+        let (instance, mut complete) = (self.start(), Ok(false));
         let cycle = async {
             let end = Instant::now() + self.bounds.limit.min(MAX_DELAY);
-            complete = run.settle(self.bounds).await;
+            complete = instance.settle(self.bounds).await;
             if complete.is_ok() {
                 let _goes_on_next_time =
-                    tokio::time::timeout_at(end.into(), Box::pin(run.do_chores_once())).await;
+                    tokio::time::timeout_at(end.into(), Box::pin(instance.do_chores_once())).await;
             }
         };
-        run.until(Box::pin(cycle)).await?;
+        instance.until(Box::pin(cycle)).await?;
         Ok(Cycle { complete: complete?, ..before.since(&self.stats) })
     }
 }
 
-impl Run {
+impl Instance {
     /// Returns whether all is done, once that is so or there is no more time.
     async fn settle(&self, Bounds { patience, limit }: Bounds) -> Result<bool> {
         let (began, stats) = (Instant::now(), &self.shared.stats);
         let (mut progress, mut moved_at) = (None, began);
         loop {
-            let crews: Option<Vec<Crew>> =
-                self.units.iter().map(|(_, manned)| manned.lock().clone()).collect();
-            let (starting, crews) = (crews.is_none(), crews.unwrap_or_default());
-            let remote = || crews.iter().flat_map(|crew| &crew.inbox).filter(|inbox| !inbox.is_local());
-            if crews.iter().any(|crew| crew.relay.is_some()) {
+            let all_parts: Option<Vec<Parts>> =
+                self.components.iter().map(|(_, current)| current.lock().clone()).collect();
+            let (starting, all_parts) = (all_parts.is_none(), all_parts.unwrap_or_default());
+            let remote = || all_parts.iter().flat_map(|parts| &parts.inbox).filter(|inbox| !inbox.is_local());
+            if all_parts.iter().any(|parts| parts.relay.is_some()) {
                 self.shared.store.promote_due().await?;
             }
             // Before the snapshot: what these finish is in it, and what comes later shows as progress.
             let arriving = remote().any(|inbox| inbox.has_arrivals());
-            let (positions, ready) = self.backlog(&crews).await?;
+            let (positions, ready) = self.backlog(&all_parts).await?;
             let received: u64 = remote().map(|inbox| inbox.received()).sum();
             let joined = remote().all(|inbox| inbox.has_joined());
             let starting = starting || !joined || !self.topics.exist();
@@ -111,16 +111,18 @@ impl Run {
     }
 
     /// The sum of the cursors, and whether anything is ready. One snapshot, so that no work hides between queues.
-    async fn backlog(&self, crews: &[Crew]) -> Result<(i64, bool)> {
+    async fn backlog(&self, all_parts: &[Parts]) -> Result<(i64, bool)> {
         transact!(self.shared.store, Read, |tx| {
             let (mut positions, mut ready) = (0i64, false);
-            for relay in crews.iter().flat_map(|crew| &crew.relay) {
+            for relay in all_parts.iter().flat_map(|parts| &parts.relay) {
                 let (position, behind) = tx.relay_backlog(relay.dispatcher.queue).await?;
                 positions = positions.wrapping_add(position);
                 ready = ready || behind || relay.dispatcher.has_stored_work(&mut tx).await?;
             }
-            for inbox in crews.iter().flat_map(|crew| &crew.inbox) {
-                ready = ready || inbox.dispatcher.has_stored_work(&mut tx).await?;
+            for inbox in all_parts.iter().flat_map(|parts| &parts.inbox) {
+                ready = ready
+                    || inbox.dispatcher.has_stored_work(&mut tx).await?
+                    || inbox.is_local() && !tx.gained_topics(inbox.dispatcher.queue).await?.is_empty();
             }
             (positions, ready)
         })

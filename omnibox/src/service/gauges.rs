@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 
 use metrics::Gauge;
 
-use super::{run::Run, unit::Unit};
+use super::{component::Component, instance::Instance};
 use crate::{
     Admin,
     admin::{STALL, Status},
@@ -17,7 +17,7 @@ use crate::{
 /// How often the broker is asked, on a connection of its own, in leases.
 const LAG_EVERY: u32 = 3;
 
-impl Run {
+impl Instance {
     pub(super) async fn measure(&self) -> ! {
         let (admin, every) =
             (Admin::of(self.shared.store.clone()), self.shared.process.lease.min(Duration::from_mins(1)));
@@ -77,15 +77,15 @@ impl Run {
     async fn measure_lag(&self, admin: &Admin, every: Duration) -> ! {
         loop {
             tokio::time::sleep(every).await;
-            for (unit, _) in &self.units {
-                let Unit::Group(group, transport, None) = &**unit else { continue };
-                let name = &*group.policy.name;
+            for (component, _) in &self.components {
+                let Component::Group(group, transport, None) = &**component else { continue };
+                let name = &*group.settings.policy.name;
                 match admin.lag(name, transport.clone()).await {
                     Ok(lags) if lags.is_empty() => {}
                     Ok(lags) => Metric::LAG
                         .gauge(&Labels::of_queue(
                             self.shared.store.schema(),
-                            group.policy.role.as_str(),
+                            group.settings.policy.role.as_str(),
                             name,
                         ))
                         .set(lags.iter().map(|lag| lag.records as f64).sum::<f64>()),

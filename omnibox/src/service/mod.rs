@@ -2,13 +2,13 @@
 
 mod builder;
 mod chores;
+mod component;
 mod cycle;
-mod era;
 mod gauges;
-mod run;
+mod generation;
+mod instance;
 mod signals;
 mod topics;
-mod unit;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -19,10 +19,10 @@ use sqlx::Pool;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use self::{era::Era, run::Run, topics::Declared, unit::Unit};
+use self::{component::Component, generation::Generation, instance::Instance, topics::Declared};
 use crate::{
     Admin, Database, Outbox, Result, Transport,
-    dispatch::{Context, Dispatcher},
+    dispatch::{Context, Dispatcher, Observer},
     observe::{Health, Stats, spans::OWN_SYSTEM},
     store::{Process, Store},
 };
@@ -36,7 +36,7 @@ pub struct Omnibox {
     stats: Stats,
     lease: Duration,
     health: Health,
-    units: Vec<Arc<Unit>>,
+    components: Vec<Arc<Component>>,
     topics: Arc<Declared>,
     shutdown_timeout: Duration,
     bounds: cycle::Bounds,
@@ -83,15 +83,19 @@ impl Omnibox {
         &self.store
     }
 
-    /// Each group's dispatcher, as after a start, but not running: the test kit runs them by hand.
-    pub(crate) fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
-        let run = self.start();
-        let crews =
-            self.units.iter().map(|unit| unit.crew(&run, &Era::unwitnessed(unit.queues()), &run.shared.stop));
-        crews.filter_map(|crew| Some(crew.inbox?.dispatcher.clone())).collect()
+    /// A group's dispatcher, as after a start, but not running: the test kit takes its steps.
+    pub(crate) fn dispatcher(&self, group: &str, observer: Arc<dyn Observer>) -> Option<Arc<Dispatcher>> {
+        let is_it = |component: &&Arc<Component>| component.group() == Some(group);
+        let (component, shared) = (self.components.iter().find(is_it)?, self.start().shared.clone());
+        let shared = Context { observer: Some(observer), ..shared };
+        Some(component.parts(&shared, &Generation::unwitnessed(component.queues())).inbox?.dispatcher.clone())
     }
 
-    fn start(&self) -> Arc<Run> {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
+        self.components.iter().filter_map(|component| component.group())
+    }
+
+    fn start(&self) -> Arc<Instance> {
         let name = format!("{}:{}", whoami::hostname().unwrap_or_default(), std::process::id());
         let shared = Context {
             store: self.store.clone(),
@@ -103,14 +107,16 @@ impl Omnibox {
             witnesses: Arc::default(),
             salts: Default::default(),
             system: OWN_SYSTEM,
-            company: Arc::default(),
+            isolation: Arc::default(),
+            observer: None,
         };
-        let units = self.units.iter().map(|unit| (unit.clone(), Default::default())).collect();
-        Arc::new(Run {
+        let components =
+            self.components.iter().map(|component| (component.clone(), Default::default())).collect();
+        Arc::new(Instance {
             shared,
-            units,
+            components,
             topics: self.topics.clone(),
-            roll: Default::default(),
+            queues_read: Default::default(),
             shutdown_timeout: self.shutdown_timeout,
         })
     }
@@ -119,7 +125,10 @@ impl Omnibox {
 impl fmt::Debug for Omnibox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Omnibox")
-            .field("queues", &Vec::from_iter(self.units.iter().map(|unit| &unit.policy().name)))
+            .field(
+                "queues",
+                &Vec::from_iter(self.components.iter().map(|component| &component.policy().name)),
+            )
             .finish_non_exhaustive()
     }
 }

@@ -9,9 +9,9 @@ use tokio::{runtime::Handle, sync::SemaphorePermit};
 use super::{
     AnyTransaction, Store,
     database::{AnyConnection, AnyPool, AnyPooled, AnyRow, each_driver},
-    handling::GUARD,
     outage::name_standby,
     query::{Query, Row, within},
+    session::GUARD,
 };
 
 /// How long the server lets one of our own statements run.

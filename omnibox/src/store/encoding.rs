@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Fate, Standing, Store, transact};
+use super::{Store, StoredOutcome, StoredState, transact};
 use crate::{Result, outcome::storable};
 
 /// How often a message is looked at whose route the database cannot spell.
@@ -39,17 +39,17 @@ impl Store {
         self.spell(&storable(text))
     }
 
-    pub(super) fn spell_fate(&self, fate: &Fate) -> Fate {
-        match fate {
-            Fate::Waiting { delay, needs } if !self.takes(needs) => {
-                Fate::after(UNNAMED_ROUTE_POLL.max(*delay))
+    pub(super) fn spell_state(&self, state: &StoredState) -> StoredState {
+        match state {
+            StoredState::Waiting { delay, needs } if !self.takes(needs) => {
+                StoredState::after(UNNAMED_ROUTE_POLL.max(*delay))
             }
-            fate => fate.clone(),
+            state => state.clone(),
         }
     }
 
-    pub(super) fn spell_standing(&self, standing: &Standing) -> Standing {
-        let error = standing.error.as_deref().map(|error| self.spell(error));
-        Standing { fate: self.spell_fate(&standing.fate), error, ..*standing }
+    pub(super) fn spell_outcome(&self, outcome: &StoredOutcome) -> StoredOutcome {
+        let error = outcome.error.as_deref().map(|error| self.spell(error));
+        StoredOutcome { state: self.spell_state(&outcome.state), error, ..*outcome }
     }
 }

@@ -16,12 +16,14 @@ const MIGRATIONS: &[(&str, &str)] = &[
         concat!(
             include_str!("../../../migrations/postgres/0002_groups.sql"),
             include_str!("../../../migrations/postgres/0002_topics.sql"),
+            include_str!("../../../migrations/postgres/0002_deferred.sql"),
             include_str!("../../../migrations/postgres/0002_publishing.sql"),
             include_str!("../../../migrations/postgres/0002_upkeep.sql")
         ),
         concat!(
             include_str!("../../../migrations/sqlite/0002_groups.sql"),
             include_str!("../../../migrations/sqlite/0002_topics.sql"),
+            include_str!("../../../migrations/sqlite/0002_deferred.sql"),
             include_str!("../../../migrations/sqlite/0002_publishing.sql")
         ),
     ),

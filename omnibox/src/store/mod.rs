@@ -6,7 +6,6 @@ mod connection;
 mod database;
 mod encoding;
 mod groups;
-mod handling;
 mod log;
 mod messages;
 mod migrate;
@@ -14,6 +13,7 @@ mod outage;
 mod query;
 mod queues;
 mod schema;
+mod session;
 mod testing;
 mod text;
 mod topics;
@@ -29,23 +29,28 @@ pub(crate) use database::AnyTransaction;
 pub use database::Database;
 pub use groups::LostRange;
 pub(crate) use groups::{
-    Again, Basis, Checkpoint, Erasures, HandledBefore, Handover, MARK_MARGIN, MarkAhead, Progressed, Reader,
-    Seen, Table, Whose, Witnesses, witnessed,
+    Again, Basis, Checkpoint, Erasures, HandledBefore, Handover, MARK_MARGIN, Progressed, Reader, Seen,
+    Table, Whose, Witnesses, witnessed,
 };
-pub(crate) use handling::{Custody, Ended, ended_by, is_deadlock};
-pub use log::{Capture, Events, LoggedEvent, Operation, Published};
-pub(crate) use log::{Lease, Outline, PUBLISHED, Progress, Snapshot, Writer};
-pub(crate) use messages::{Claim, Fate, Head, HeadName, Heads, RUN_BYTES, Standing, Way};
+pub use log::{Capture, Events, LoggedEvent, Operation, Published, Untaken};
+pub(crate) use log::{
+    Lease, MOST_UNSAVED, Outline, PUBLISHED, PassedOver, Place, Positions, Progress, ReplayKey,
+    RunningReplay, Scope, Snapshot, Stage, Writer,
+};
+pub(crate) use messages::{
+    Claim, Head, HeadName, Heads, Onward, Prefetch, Settlement, StoredOutcome, StoredState, Way,
+};
 pub use messages::{Count, MessageState, Messages, Setback, StoredMessage};
 pub(crate) use outage::{Trouble, is_aborted, is_statement_timeout, trouble_in};
 use parking_lot::Mutex;
 pub use queues::Queue;
 pub(crate) use queues::{QueueId, QueueRow, Role, StreamId};
 pub(crate) use schema::Schema;
+pub(crate) use session::{Ahead, Ended, Session, ended_by, is_deadlock};
 use tokio::sync::Semaphore;
 pub use topics::Topic;
-pub use upkeep::{Action, Retention};
-pub(crate) use upkeep::{Deed, Flaw, Process, Salts, TABLES_CHORE, WENT_BACK};
+pub use upkeep::{Action, Retention, Slowdown};
+pub(crate) use upkeep::{AuditEntry, Flaw, Process, Salts, TABLES_CHORE, WENT_BACK};
 
 use self::database::{AnyPool, Dialect, each_driver};
 

@@ -29,6 +29,8 @@ bound_if!("postgres", ToPostgres<'q>:
 bound_if!("sqlite", ToSqlite<'q>: sqlx::Encode<'q, sqlx::Sqlite> + sqlx::Type<sqlx::Sqlite>);
 bound_if!("postgres", FromPostgres<'r>: sqlx::Decode<'r, sqlx::Postgres>);
 bound_if!("sqlite", FromSqlite<'r>: sqlx::Decode<'r, sqlx::Sqlite>);
+bound_if!("postgres", InPostgres<'r>: sqlx::ColumnIndex<sqlx::postgres::PgRow>);
+bound_if!("sqlite", InSqlite<'r>: sqlx::ColumnIndex<sqlx::sqlite::SqliteRow>);
 
 enum Bound<'c> {
     #[cfg(feature = "postgres")]
@@ -74,6 +76,12 @@ impl<'c> Query<'c> {
         });
         self.unencodable = self.unencodable.or(added.err());
         self
+    }
+
+    /// As text.
+    pub(super) fn bind_json(mut self, value: &impl serde::Serialize) -> Self {
+        let json = serde_json::to_string(value).map_err(|error| self.unencodable = Some(error.into()));
+        self.bind(json.ok())
     }
 
     /// Binds one column of a `{rows …}` table. All have the same length.
@@ -140,6 +148,17 @@ impl<'c> Query<'c> {
         self.optional(read).await?.ok_or(sqlx::Error::RowNotFound)
     }
 
+    /// Of a statement that gives one column.
+    pub(super) async fn values<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(
+        self,
+    ) -> sqlx::Result<Vec<T>> {
+        self.all(|row| row.get(0)).await
+    }
+
+    pub(super) async fn value<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(self) -> sqlx::Result<T> {
+        self.one(|row| row.get(0)).await
+    }
+
     /// How many rows the statement returns.
     pub(super) async fn count(self) -> sqlx::Result<usize> {
         Ok(self.all(|_| Ok(())).await?.len())
@@ -153,14 +172,22 @@ impl<'c> Query<'c> {
 /// A row of either driver.
 pub(super) struct Row(pub(super) AnyRow);
 
+/// A column's name, or its place in the row.
+pub(super) trait Column: Copy + InPostgres<'static> + InSqlite<'static> {}
+impl Column for &str {}
+impl Column for usize {}
+
 impl Row {
     /// The statements are ours and so are the tables, so the column's type is not checked again.
-    pub(super) fn get<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self, column: usize) -> sqlx::Result<T> {
+    pub(super) fn get<'r, T: FromPostgres<'r> + FromSqlite<'r>>(
+        &'r self,
+        column: impl Column,
+    ) -> sqlx::Result<T> {
         each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(column))
     }
 
     /// From text.
-    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> sqlx::Result<T> {
+    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: impl Column) -> sqlx::Result<T> {
         serde_json::from_str(self.get(column)?).map_err(|error| sqlx::Error::Decode(error.into()))
     }
 }

@@ -9,13 +9,13 @@ use uuid::Uuid;
 use super::{Store, Tx, query::Row};
 use crate::{Result, message::Registration};
 
-/// A relay or a consumer group, and its *era*, which ends when it is rewound or PostgreSQL restarts or fails over.
+/// A relay or a consumer group, and its *generation*, which ends when it is rewound or PostgreSQL restarts or fails over.
 /// The tables may then have gone back in time, so nothing that was read before may be marked or saved after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueId(pub(super) i32, pub(super) i64);
 
 impl QueueId {
-    /// Whether they are the same queue, in whatever era.
+    /// Whether they are the same queue, in whatever generation.
     pub(crate) fn is(self, other: Self) -> bool {
         self.0 == other.0
     }
@@ -116,7 +116,7 @@ fn read_id(row: &Row) -> sqlx::Result<QueueId> {
 
 fn select_queues(process: Uuid) -> String {
     format!(
-        "SELECT id, {{era}}, role, name, paused_at, rewinding_to, reads_log,
+        "SELECT id, {{generation}}, role, name, paused_at, rewinding_to, reads_log,
             (SELECT stamp FROM omnibox.replicas AS own WHERE own.id = {{uuid {}}} AND own.queue = queues.id)
          FROM omnibox.queues AS queues ORDER BY role DESC, name",
         process.simple()
@@ -166,13 +166,13 @@ impl Tx<'_> {
         }
         let retirement = self.retirement(role, name).await?;
         let insert = self.query(
-            "INSERT INTO omnibox.queues (role, name, retirement) VALUES ($1, $2, $3) RETURNING id, {era}",
+            "INSERT INTO omnibox.queues (role, name, retirement) VALUES ($1, $2, $3) RETURNING id, {generation}",
         );
         insert.bind(role.as_str()).bind(name).bind(retirement).one(read_id).await
     }
 
     pub(crate) async fn find_queue(&mut self, role: Role, name: &str) -> sqlx::Result<Option<QueueId>> {
-        let query = self.query("SELECT id, {era} FROM omnibox.queues WHERE role = $1 AND name = $2");
+        let query = self.query("SELECT id, {generation} FROM omnibox.queues WHERE role = $1 AND name = $2");
         query.bind(role.as_str()).bind(name).optional(read_id).await
     }
 

@@ -58,9 +58,9 @@ impl Schema {
     /// - `{among $1}`: is one of this column, in a form that an index always answers
     /// - `{json $1}`: text as JSON
     /// - `{started}`: when PostgreSQL started, as a number
-    /// - `{era}`: of a row of `queues`, its [era](super::QueueId)
+    /// - `{generation}`: of a row of `queues`, its [generation](super::QueueId)
     /// - `{whole}`: whether our tables have their primary keys, which a restore adds once all rows are in
-    /// - `{current $1 $2}`: whether they have, and this queue is still in this era. A restore can bring back a claim before it
+    /// - `{current $1 $2}`: whether they have, and this queue is still in this generation. A restore can bring back a claim before it
     ///   has set the sequences.
     /// - `{stands}`: whether the [`Basis`](super::Basis) in `$1` to `$5` does
     /// - `{witnessed $1 $2 $3 $4}`: whether the tables have this queue's witness, by its stream, id and stamp
@@ -111,15 +111,16 @@ fn expand(dialect: Dialect, token: &str) -> String {
         ("json", Postgres) => format!("{operand}::json"),
         ("json", Sqlite) => operand.into(),
         ("started", _) => "(date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint".into(),
-        ("era", Postgres) => format!("(rewinds + {})", expand(dialect, "started")),
-        ("era", Sqlite) => "rewinds".into(),
+        ("generation", Postgres) => format!("(rewinds + {})", expand(dialect, "started")),
+        ("generation", Sqlite) => "rewinds".into(),
         ("whole", Postgres) => {
             "EXISTS (SELECT FROM pg_index WHERE indrelid = 'omnibox.messages'::regclass AND indisprimary)"
                 .into()
         }
         ("whole", Sqlite) => "true".into(),
         ("current", _) => {
-            let ((queue, then), now, whole) = (pair(), expand(dialect, "era"), expand(dialect, "whole"));
+            let ((queue, then), now, whole) =
+                (pair(), expand(dialect, "generation"), expand(dialect, "whole"));
             format!(
                 "EXISTS (SELECT 1 FROM omnibox.queues AS own WHERE own.id = {queue} AND {now} = {then} AND {whole})"
             )

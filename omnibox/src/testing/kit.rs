@@ -69,8 +69,8 @@ impl<DB: Database> Kit<DB> {
     pub async fn from_builder(service: Builder<DB>) -> Self {
         let (service, faults) = (or_fail(service.migrate().build().await), Arc::<Faults>::default());
         let mut members = Vec::new();
-        for dispatcher in service.dispatchers() {
-            members.push(or_fail(Member::new(dispatcher, faults.clone()).await));
+        for group in service.groups() {
+            members.push(or_fail(Member::new(&service, group, faults.clone()).await));
         }
         let (relayed, asserted) = Default::default();
         Self { service, members, faults, next_offset: 0, relayed, asserted, database: PhantomData }

@@ -32,9 +32,10 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub(super) async fn new(dispatcher: Arc<Dispatcher>, faults: Arc<Faults>) -> Result<Self> {
-        let (watch, queue) = (Arc::new(Watch::new(faults)), dispatcher.queue);
-        dispatcher.watch(watch.clone());
+    pub(super) async fn new(service: &Omnibox, group: &str, faults: Arc<Faults>) -> Result<Self> {
+        let watch = Arc::new(Watch::new(faults));
+        let dispatcher = service.dispatcher(group, watch.clone()).expect("it is the service's group");
+        let queue = dispatcher.queue;
         let (streams, routes) = transact!(dispatcher.context.store, Read, |tx| (
             tx.streams(queue).await?,
             tx.routes(queue).await?
@@ -78,18 +79,20 @@ impl Member {
         let sent: Vec<_> = self.owed.drain(..).map(|message| (message, Done::default())).collect();
         for (message, done) in &sent {
             let (stream, feed) = (self.streams[message.record.topic()], Arc::new(done.clone()));
+            let mut message = message.clone();
+            self.dispatcher.target().read(&mut message);
             self.dispatcher.submit([Arrival {
-                message: self.dispatcher.read(message.clone()),
+                message,
                 stream,
                 feed,
                 ticket: 0,
-                _room: None,
+                room: None,
                 at: Instant::now(),
             }]);
         }
         // Dropping the work is what a crash does to it: the database rolls its transaction back.
         let crashed = tokio::select! {
-            ran = Box::pin(self.dispatcher.run_ready()) => ran.map(|()| false)?,
+            ran = Box::pin(self.dispatcher.run_until_idle()) => ran.map(|()| false)?,
             () = self.watch.crashed.notified() => true,
         };
         if crashed {
@@ -122,9 +125,8 @@ impl Member {
     async fn restart(&mut self, service: &Omnibox) {
         // As their lease would, in time.
         self.dispatcher.release_claims().await;
-        let fresh = service.dispatchers().into_iter().find(|fresh| *fresh.policy.name == *self.name());
-        self.dispatcher = fresh.expect("a service keeps its groups");
-        self.dispatcher.watch(self.watch.clone());
+        self.dispatcher =
+            service.dispatcher(self.name(), self.watch.clone()).expect("a service keeps its groups");
     }
 
     async fn stored(&self) -> Result<Vec<StoredMessage>> {

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::DeliveryStatus;
 use crate::{
     HandlerError, Outcome,
-    dispatch::Watcher,
+    dispatch::Observer,
     message::{Lane, Message, Origin},
 };
 
@@ -78,12 +78,12 @@ impl Watch {
     }
 }
 
-impl Watcher for Watch {
+impl Observer for Watch {
     fn obstacle(&self) -> Option<HandlerError> {
         self.faults.outage.load(Relaxed).then(|| HandlerError::transient("an outage that the test has begun"))
     }
 
-    fn called(&self, messages: Vec<Arc<Message>>, succeeded: bool) -> BoxFuture<'static, ()> {
+    fn called(&self, messages: &[Arc<Message>], succeeded: bool) -> BoxFuture<'static, ()> {
         if self.faults.crash.swap(false, Relaxed) {
             messages.iter().for_each(|message| self.note(message, DeliveryStatus::Crashed, None, None));
             self.crashed.notify_one();

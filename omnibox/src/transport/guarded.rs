@@ -1,7 +1,7 @@
-//! A [`Publisher`] as a broker: with a deadline, a concurrency limit, and patience in an outage.
+//! A [`Publisher`] as a broker: with a deadline, a concurrency limit, and probes in an outage.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -93,31 +93,42 @@ impl Guarded {
 
     /// A transient failure is reported, which has the record stored, only once another has got through since.
     /// Until then it may be an outage: the record stays in the log, and takes its turn as a probe.
-    async fn pump(self, mut incoming: mpsc::UnboundedReceiver<Pending>, size: usize, reports: Arc<Reports>) {
-        let (mut ready, mut parked) = (VecDeque::<Pending>::new(), VecDeque::<Pending>::new());
-        let (mut calls, mut proven) = (FuturesUnordered::new(), None::<Instant>);
+    async fn pump(self, mut incoming: mpsc::UnboundedReceiver<Order>, size: usize, reports: Arc<Reports>) {
+        let (mut ready, mut parked) = (Ready::default(), VecDeque::<(Pending, HandlerError)>::new());
+        let (mut calls, mut proven, mut orders) = (FuturesUnordered::new(), None::<Instant>, Vec::new());
         let mut probes = tokio::time::interval(PROBE_INTERVAL);
         probes.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            ready.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
-            while calls.len() < self.concurrency && !ready.is_empty() {
-                let (tries, records): (Vec<_>, Vec<_>) = ready.drain(..size.min(ready.len())).unzip();
+            for order in orders.drain(..) {
+                match order {
+                    Order::Send(pending) => ready.push(pending),
+                    Order::ReportFailures(topic) => {
+                        let (given_up, kept): (VecDeque<_>, _) =
+                            parked.drain(..).partition(|((_, it), _)| it.topic == topic);
+                        given_up
+                            .into_iter()
+                            .for_each(|((tried, _), error)| reports.push(tried.ticket, Err(error)));
+                        parked = kept;
+                    }
+                }
+            }
+            while calls.len() < self.concurrency
+                && let Some((tries, records)) = ready.take(size, self.concurrency)
+            {
                 let this = &self;
                 calls.push(async move { (Instant::now(), this.send_batch(&records).await, tries, records) });
             }
             let (began, results, tries, records) = tokio::select! {
-                Some(pending) = incoming.recv() => {
-                    ready.push_back(pending);
-                    continue;
-                }
+                1.. = incoming.recv_many(&mut orders, usize::MAX) => continue,
                 _ = probes.tick(), if !parked.is_empty() && ready.is_empty() => {
-                    ready.extend(parked.pop_front());
+                    parked.pop_front().into_iter().for_each(|(probe, _)| ready.push(probe));
                     continue;
                 }
                 Some(call) = calls.next() => call,
                 else => return,
             };
             let any_sent = results.iter().any(Result::is_ok);
+            ready.end_call(&records[0].topic, any_sent);
             for (result, (tried, record)) in results.into_iter().zip(tries.into_iter().zip(records)) {
                 let own_fault = any_sent || tried.failed_at.is_some_and(|at| proven > Some(at));
                 match result {
@@ -126,15 +137,16 @@ impl Guarded {
                             let error = record.redact(&error.to_string());
                             tracing::warn!(error, "the publisher is out; events wait in the log");
                         }
-                        parked.push_back((Tried { failed_at: Some(Instant::now()), ..tried }, record));
+                        parked
+                            .push_back(((Tried { failed_at: Some(Instant::now()), ..tried }, record), error));
                     }
                     result => reports.push(tried.ticket, result),
                 }
             }
             if any_sent {
                 proven = proven.max(Some(began));
-                let disproved = parked.partition_point(|(tried, _)| tried.failed_at < proven);
-                ready.extend(parked.drain(..disproved));
+                let disproved = parked.partition_point(|((tried, _), _)| tried.failed_at < proven);
+                parked.drain(..disproved).for_each(|(again, _)| ready.push(again));
             }
         }
     }
@@ -146,6 +158,49 @@ struct Tried {
 }
 
 type Pending = (Tried, Record);
+
+enum Order {
+    Send(Pending),
+    ReportFailures(Arc<str>),
+}
+
+/// Records that wait for a call. Topics share the calls, so that one whose calls hang cannot take them all.
+#[derive(Default)]
+struct Ready(HashMap<Arc<str>, OfTopic>);
+
+#[derive(Default)]
+struct OfTopic {
+    waiting: VecDeque<Pending>,
+    calls: usize,
+    has_failed: bool,
+}
+
+impl Ready {
+    fn push(&mut self, pending: Pending) {
+        self.0.entry(pending.1.topic.clone()).or_default().waiting.push_back(pending);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.values().all(|topic| topic.waiting.is_empty())
+    }
+
+    fn take(&mut self, size: usize, concurrency: usize) -> Option<(Vec<Tried>, Vec<Record>)> {
+        let is_shared = self.0.len() > 1;
+        let may_call = |topic: &&mut OfTopic| {
+            let most = if topic.has_failed { concurrency.div_ceil(4) } else { concurrency - concurrency / 8 };
+            !topic.waiting.is_empty() && (!is_shared || topic.calls < most)
+        };
+        let topic = self.0.values_mut().filter(may_call).min_by_key(|topic| topic.calls)?;
+        topic.calls += 1;
+        Some(topic.waiting.drain(..size.min(topic.waiting.len())).unzip())
+    }
+
+    fn end_call(&mut self, topic: &str, any_sent: bool) {
+        if let Some(topic) = self.0.get_mut(topic) {
+            (topic.calls, topic.has_failed) = (topic.calls - 1, !any_sent);
+        }
+    }
+}
 
 #[async_trait::async_trait]
 impl Broker for Guarded {
@@ -168,14 +223,18 @@ impl Broker for Guarded {
 
 struct Pump {
     /// Bounded by the relay's window.
-    outgoing: mpsc::UnboundedSender<Pending>,
+    outgoing: mpsc::UnboundedSender<Order>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Sink for Pump {
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>) {
         for (ticket, record) in records {
-            let _ = self.outgoing.send((Tried { ticket, failed_at: None }, record.clone()));
+            let _ = self.outgoing.send(Order::Send((Tried { ticket, failed_at: None }, record.clone())));
         }
+    }
+
+    fn report_failures(&self, topic: &Arc<str>) {
+        let _ = self.outgoing.send(Order::ReportFailures(topic.clone()));
     }
 }

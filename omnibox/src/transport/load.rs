@@ -1,6 +1,6 @@
 //! An amount of records, which is limited both in number and in size.
 
-use std::ops::{Add, Sub};
+use std::ops::{AddAssign, SubAssign};
 
 use crate::Record;
 
@@ -19,24 +19,20 @@ impl Load {
     pub(crate) fn take(&mut self, part: Self) -> bool {
         let fits = part.records <= self.records && part.bytes <= self.bytes;
         if fits {
-            *self = *self - part;
+            *self -= part;
         }
         fits
     }
 }
 
-impl Add for Load {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { records: self.records + other.records, bytes: self.bytes + other.bytes }
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        (self.records, self.bytes) = (self.records + other.records, self.bytes + other.bytes);
     }
 }
 
-impl Sub for Load {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self { records: self.records - other.records, bytes: self.bytes - other.bytes }
+impl SubAssign for Load {
+    fn sub_assign(&mut self, other: Self) {
+        (self.records, self.bytes) = (self.records - other.records, self.bytes - other.bytes);
     }
 }

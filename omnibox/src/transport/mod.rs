@@ -109,6 +109,11 @@ pub(crate) trait Broker: Send + Sync {
         Ok(None)
     }
 
+    /// Where a record with a key and a layout goes.
+    fn partition(&self, _record: &Record) -> Option<i32> {
+        None
+    }
+
     /// Where each partition of that layout ends.
     async fn ends(&self, _layout: &Layout) -> Result<Vec<i64>> {
         Err(Error::setup(CANNOT_SEND))
@@ -189,6 +194,9 @@ pub(crate) trait Sink: Send + Sync {
     async fn is_reachable(&self, _topic: &str) -> bool {
         true
     }
+
+    /// Reports this topic's failures that it has kept back in case they are an outage.
+    fn report_failures(&self, _topic: &Arc<str>) {}
 
     /// In a shutdown, whether all that can still be acknowledged has been. `None` leaves that to a deadline.
     fn is_flushed(&self) -> Option<bool> {

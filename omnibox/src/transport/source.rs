@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument as _;
 
 use super::{Broker, Delivery, Membership, Nature, Subscription, assignment::Acknowledging};
-use crate::{HandlerError, HandlerResult, Record, Result, retry::Patience, schema::names};
+use crate::{HandlerError, HandlerResult, Record, Result, retry::Backoff, schema::names};
 
 const ACKNOWLEDGE_DEADLINE: Duration = Duration::from_secs(30);
 const BATCH: usize = 500;
@@ -87,7 +87,7 @@ impl<S: Source> Member<S> {
     ) -> ! {
         // A record without an id is known by its offset, so no two members may count alike.
         let mut offset = (uuid::Uuid::new_v4().as_u64_pair().1 << 2 >> 2) as i64;
-        let (mut patience, never) = (Patience::new(), CancellationToken::new());
+        let (mut backoff, never) = (Backoff::new(), CancellationToken::new());
         loop {
             let read = async {
                 let mut batches = self.source.subscribe(group, topics).await?.ready_chunks(BATCH);
@@ -103,7 +103,7 @@ impl<S: Source> Member<S> {
                     });
                     let _ = inbox.send(deliveries).await;
                     whole?;
-                    patience = Patience::new();
+                    backoff = Backoff::new();
                 }
                 Ok::<_, HandlerError>(())
             };
@@ -111,7 +111,7 @@ impl<S: Source> Member<S> {
                 self.joined.store(false, Relaxed);
                 tracing::warn!(%error, "the source failed; will subscribe again");
             }
-            patience.pause(&never).await;
+            backoff.pause(&never).await;
         }
     }
 

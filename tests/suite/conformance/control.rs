@@ -95,9 +95,8 @@ async fn a_replay_sends_what_was_asked_for_and_each_keys_latest_and_consumers_de
         Running::start(world.builder().relay().consume(world.settings(), world.handlers(|_| Ok(())), ()))
             .await;
     world.write((0..300).map(|n| step(n % 3, n))).await;
-    eventually!(
-        world.number("max(position) FROM omnibox.relays").await == 300 && service.stats.handled() == 300
-    );
+    world.until_sent().await;
+    eventually!(service.stats.handled() == 300);
     assert_eq!(world.admin.replay("idle", Events::all()).await.unwrap(), 0, "it has passed nothing");
 
     let which = Events::all().key("steps", "1").positions(1..=150);
@@ -105,17 +104,18 @@ async fn a_replay_sends_what_was_asked_for_and_each_keys_latest_and_consumers_de
     world.pause(&Queue::relay("default")).await;
     assert_eq!(world.admin.replay("default", which).await.unwrap(), 50);
     assert_eq!(world.admin.replay("default", Events::all().positions(1..=3)).await.unwrap(), 3);
-    assert_eq!(world.admin.status().await.unwrap().relays[0].backlog.value, 52 + 3);
+    assert_eq!(world.admin.status().await.unwrap().relays[0].backlog.value, 51 + 3 + 3);
     world.admin.resume(&Queue::relay("default")).await.unwrap();
-    eventually!(service.stats.duplicates() == 55 && world.count("omnibox.gaps").await == 0);
+    world.until_sent().await;
+    eventually!(service.stats.duplicates() == 57);
 
     // A leader that is at work takes it up too.
     assert_eq!(world.admin.replay("default", Events::all().positions(300..=300)).await.unwrap(), 1);
-    eventually!(service.stats.duplicates() == 56);
-    let seen = world.broker.read("steps", |seen| seen.len() >= 356);
+    eventually!(service.stats.duplicates() == 58);
+    let seen = world.broker.read("steps", |seen| seen.len() >= 358);
     let of_key: Vec<_> =
         seen.iter().map(Step::of).filter(|step| step.key == "1").map(|step| step.n).collect();
-    assert_eq!(of_key, Vec::from_iter((1..300).step_by(3).chain((1..150).step_by(3)).chain([298])));
+    assert_eq!(of_key, Vec::from_iter((1..300).step_by(3).chain((1..150).step_by(3)).chain([298, 1, 298])));
     world.check().await;
 }
 
@@ -124,13 +124,13 @@ async fn a_replay_of_events_whose_marks_may_be_gone_must_be_meant() {
     let world = World::new().await;
     let relay = world.relay().await;
     world.publish(&[step("a", 1), step("a", 2)]).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 2);
+    world.until_sent().await;
     relay.stop().await;
     world
         .execute("UPDATE omnibox.log SET created_at = '2020-01-01T00:00:00.000+00:00' WHERE position = 1")
         .await;
     assert!(matches!(world.admin.replay("default", Events::all()).await, Err(Error::Refused(_))));
-    assert_eq!(world.count("omnibox.gaps").await, 0);
+    assert_eq!(world.admin.status().await.unwrap().relays[0].backlog.value, 0);
     assert_eq!(world.admin.replay("default", Replay::new(Events::all()).of_any_age()).await.unwrap(), 2);
 }
 
@@ -166,6 +166,7 @@ async fn operators_and_pruning_race_with_live_work() {
         }
         eventually!(world.count("effects").await == 500);
     };
+    let mut pruned = 0;
     let meddle = async {
         let (mut random, relay) = (fastrand::Rng::with_seed(5), Queue::relay("default"));
         loop {
@@ -178,10 +179,15 @@ async fn operators_and_pruning_race_with_live_work() {
                         .unwrap()
                 }
                 1 => assert!(admin.pause(&relay).await.unwrap() && admin.resume(&relay).await.unwrap()),
-                2 | 3 => _ = admin.prune_log(Duration::ZERO).await.unwrap(),
-                4 => _ = admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap(),
+                2 | 3 => pruned += admin.prune_log(Duration::ZERO).await.unwrap(),
+                // The broker still has every record.
+                4 => assert_eq!(admin.prune_marks(&world.group, world.broker.kafka()).await.unwrap(), 0),
                 5 => _ = admin.why("steps", random.u8(..7).to_string()).await.unwrap(),
-                6 => _ = admin.erase("steps", "another").await.unwrap(),
+                6 => {
+                    let secret = omnibox::Draft::json("steps", "step", 1, &0).unwrap().key("another");
+                    world.publish([secret.delay(Duration::from_hours(1))]).await;
+                    assert_eq!(admin.erase("steps", "another").await.unwrap().delayed_events, 1);
+                }
                 7 => _ = admin.status().await.unwrap(),
                 _ => _ = admin.retry(omnibox::admin::Messages::all()).await.unwrap(),
             }
@@ -192,7 +198,10 @@ async fn operators_and_pruning_race_with_live_work() {
         () = Box::pin(meddle) => {}
     }
     world.check().await;
-    assert!(world.count("omnibox.actions WHERE action = 'replay'").await > 0);
+    assert!(
+        pruned > 0
+            && world.admin.actions(usize::MAX).await.unwrap().iter().any(|action| action.kind == "replay")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -204,9 +213,10 @@ async fn a_replay_ends_on_the_latest_event_that_a_relays_filter_takes() {
         world.builder().relay_with(Relay::default().event_types(["a"]).publisher(queue.clone())),
     )
     .await;
-    eventually!(world.number("position FROM omnibox.relays").await == 3);
+    world.until_sent().await;
     world.admin.replay("default", Events::all().positions(1..=1)).await.unwrap();
-    eventually!(world.count("omnibox.gaps").await == 0);
+    assert!(matches!(world.admin.cancel_replays("default").await, Err(Error::Refused(_))));
+    world.until_sent().await;
     assert_eq!(
         Vec::from_iter(queue.records().iter().flat_map(|record| record.value().unwrap().to_vec())),
         b"1212"

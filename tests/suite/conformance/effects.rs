@@ -141,7 +141,8 @@ async fn a_failure_is_not_stored_if_another_replica_has_succeeded() {
 async fn handlers_without_a_transaction_pass_over_duplicates_and_held_keys_in_a_backlog() {
     let (world, calls) = (World::on(Broker::new(), 1).await, Arc::<Mutex<Vec<Step>>>::default());
     let steps = Vec::from_iter((0..60).map(|n| step(n % 6, n / 6)));
-    let same_id = ["a", "b"].map(|key| step(key, 0).raw().header("message_id", "one"));
+    let id = uuid::Uuid::now_v7().to_string();
+    let same_id = ["a", "b"].map(|key| step(key, 0).raw().header("message_id", &id));
     world.broker.produce("steps", same_id).await;
     world.produce(steps.iter().chain(&steps).cloned()).await;
     let noted = calls.clone();

@@ -47,6 +47,26 @@ async fn events_that_share_an_id_header_are_not_copies() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn ids_that_are_counted_by_key_or_by_tenant_make_no_copies() {
+    let numbered = |step: Step, tenant| (under("event_id", "1001", &step).header("tenant_id", tenant), step);
+    let records =
+        [numbered(step("a", 1), "north"), numbered(step("a", 2), "south"), numbered(step("b", 3), "north")];
+    World::new().await.applies_once(records.into()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cloud_events_that_carry_their_causes_id_are_not_copies() {
+    let cause = uuid::Uuid::now_v7().to_string();
+    let made = |step: Step| {
+        (
+            under("event_id", &cause, &step).header("ce_id", step.n.to_string()).header("ce_source", "shop"),
+            step,
+        )
+    };
+    World::new().await.applies_once((0..3).map(|n| made(step("a", n))).collect()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_id_that_says_there_is_none_makes_no_copies() {
     let world = World::new().await;
     let ids = (0..).zip(

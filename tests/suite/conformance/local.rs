@@ -194,3 +194,27 @@ async fn events_without_a_key_that_share_an_id_are_handled_once() {
     eventually!(service.stats.duplicates() == 99);
     assert_eq!(world.effects().await, keyed([step("a", 0)]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_topic_that_nothing_takes_is_reported_and_a_group_that_gains_it_reads_what_the_log_has() {
+    let world = World::new().await;
+    let note = |n| Draft::json("notes", "step", 1, &step("note", n)).unwrap().key("k");
+    let _old = Running::start(applying(&world, "g")).await;
+    world.publish((0..5).map(note)).await;
+    world.write([step("a", 1)]).await;
+    world.until_sent_by("local:g").await;
+    let untaken = world.admin.status().await.unwrap().untaken;
+    assert!(matches!(&untaken[..], [one] if (&*one.topic, one.position) == ("notes", 5)), "{untaken:?}");
+    let findings = world.admin.doctor(None, None).await.unwrap();
+    assert!(findings.iter().any(|finding| finding.problem.contains(r#"on topic "notes""#)), "{findings:?}");
+
+    let notes = On::<Step>::any_version("notes", "step");
+    let apply = world
+        .handlers(|_| Ok(()))
+        .handle_in_transaction(notes, |note, tx, _| Box::pin(async move { Ok(note.apply(tx).await?) }));
+    let mut new = local(&world).consume("g", apply, ()).build().await.unwrap();
+    world.publish([note(5)]).await;
+    assert!(new.run_once().await.unwrap().complete);
+    assert_eq!(world.effects().await["note"], [0, 1, 2, 3, 4, 5]);
+    assert_eq!(world.admin.status().await.unwrap().untaken, []);
+}

@@ -27,6 +27,7 @@ crate::support::on_each_store! {
     mod policies;
     mod pruning;
     mod publishers;
+    mod replays;
     mod rewinding;
     mod setup;
     mod shutdown;

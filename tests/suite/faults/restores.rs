@@ -20,8 +20,7 @@ async fn on_own_server(broker: Broker) -> (Cluster, World) {
 impl World {
     async fn has_handled_all(&self) {
         self.check_effects().await;
-        let unsent = "omnibox.log WHERE position > (SELECT min(position) FROM omnibox.relays)";
-        eventually!(self.count(unsent).await + self.count("omnibox.gaps").await == 0);
+        self.until_sent().await;
     }
 
     pub(super) async fn problems(&self) -> String {

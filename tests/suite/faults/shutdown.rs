@@ -14,7 +14,8 @@ const DEADLINE: Duration = Duration::from_secs(2);
 /// For the signal to arrive and the process to end, on a loaded machine.
 const SLACK: Duration = Duration::from_secs(4);
 
-async fn stops_by_its_deadline(outage: impl FnOnce(&World, &Proxy)) {
+/// If it still waits for something then, it `times_out`, and must say so and fail.
+async fn stops_by_its_deadline(times_out: bool, outage: impl FnOnce(&World, &Proxy)) {
     let world = World::mocked().await;
     let proxy = Proxy::to(&world.database.url).await;
     let service = Service { shutdown_timeout: Some(DEADLINE), ..Service::of(&world) }.on(&proxy.url);
@@ -31,7 +32,11 @@ async fn stops_by_its_deadline(outage: impl FnOnce(&World, &Proxy)) {
     let asked = Instant::now();
     let ended = service.signal(Signal::TERM).await;
     assert!(asked.elapsed() < DEADLINE + SLACK, "{:?}", asked.elapsed());
-    assert!(ended.code == Some(0) || ended.stderr.contains("ShutdownTimedOut"), "{ended:?}");
+    assert_eq!(
+        (ended.code != Some(0), ended.stderr.contains("ShutdownTimedOut")),
+        (times_out, times_out),
+        "{ended:?}"
+    );
 
     drop(proxy);
     world.broker.mock().broker_up(1).unwrap();
@@ -42,23 +47,24 @@ async fn stops_by_its_deadline(outage: impl FnOnce(&World, &Proxy)) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_the_database_is_unreachable() {
-    stops_by_its_deadline(|_, proxy| proxy.set_up(false)).await;
+    stops_by_its_deadline(false, |_, proxy| proxy.set_up(false)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_the_database_is_silent() {
-    stops_by_its_deadline(|_, proxy| proxy.fall_silent()).await;
+    stops_by_its_deadline(true, |_, proxy| proxy.fall_silent()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_the_broker_is_down() {
-    stops_by_its_deadline(|world, _| world.broker.mock().broker_down(1).unwrap()).await;
+    stops_by_its_deadline(true, |world, _| world.broker.mock().broker_down(1).unwrap()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_the_broker_is_silent() {
     let never = Duration::from_secs(600);
-    stops_by_its_deadline(|world, _| world.broker.mock().broker_round_trip_time(1, never).unwrap()).await;
+    stops_by_its_deadline(true, |world, _| world.broker.mock().broker_round_trip_time(1, never).unwrap())
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,10 +1,16 @@
 //! A topic that takes nothing, while another must flow.
 
-use omnibox::{Draft, admin::MessageState::Waiting};
-use rdkafka::types::RDKafkaRespErr::{self, *};
+use omnibox::{
+    Draft,
+    admin::{MessageState::Waiting, Slowdown},
+};
+use rdkafka::{
+    consumer::Consumer as _,
+    types::RDKafkaRespErr::{self, *},
+};
 
 use super::{World, service::Service, steps};
-use crate::support::eventually;
+use crate::support::{PATIENCE, eventually, step};
 
 impl World {
     fn set_topic_error(&self, error: RDKafkaRespErr) {
@@ -60,43 +66,57 @@ async fn a_topic_has_no_leader() {
     steps_wait_while_another_topic_flows(&world, || world.set_leader("steps", Some(1))).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_busy_topic_with_one_leaderless_partition_is_not_given_up_on() {
+/// The relay would wait for longer than any test, were it to wait for the sick partitions' sends to time out.
+async fn a_busy_topic_waits_in_the_log(leaderless: std::ops::Range<i32>) {
     let world = World::mocked().await;
     world.broker.create_topic("sick", 4).await;
-    world.broker.mock().partition_leader("sick", 0, None).unwrap();
-    world.publish((0..800).map(large)).await;
-    world.write(steps(0..20)).await;
-    let relay = Service { group: None, ..Service::of(&world) }.set("message.timeout.ms", "5000").start();
-    world.check_deliveries().await;
-    eventually!(world.number("position FROM omnibox.relays").await == 820);
-    assert!(world.count("omnibox.messages").await < 300 && !relay.log().contains("takes nothing"));
-}
-
-/// Sent, each windowful of them would keep the other topic waiting for `message.timeout.ms`.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_busy_topic_without_a_leader_fills_the_relays_window_only_once() {
-    let world = World::mocked().await;
-    world.broker.create_topic("sick", 4).await;
-    world.set_leader("sick", None);
+    leaderless
+        .clone()
+        .for_each(|partition| world.broker.mock().partition_leader("sick", partition, None).unwrap());
     for round in 0..6 {
         world.publish((round * 100..round * 100 + 100).map(large)).await;
         world.write(steps(round * 20..round * 20 + 20)).await;
     }
-    let relay = Service { group: None, ..Service::of(&world) }.set("message.timeout.ms", "5000").start();
+    let _relay = Service { group: None, ..Service::of(&world) }.set("message.timeout.ms", "120000").start();
     world.check_deliveries().await;
-    eventually!(world.count("omnibox.messages").await == 600);
-    let log = relay.log();
-    let timed_out =
-        log.lines().filter_map(|line| line.split_once("stored as waiting events=")?.1.split(' ').next());
-    let timed_out: usize = timed_out.map(|count| count.parse::<usize>().unwrap()).sum();
-    assert!((1..200).contains(&timed_out), "{timed_out} were sent, and timed out");
+    let is_leaderless = |each: &Slowdown| matches!(each, Slowdown::Topic { partition: Some(number), .. } if leaderless.contains(number));
+    eventually!(
+        Some(world.slowdowns().await)
+            .is_some_and(|all| all.len() == leaderless.len() && all.iter().all(is_leaderless))
+    );
+    assert!(world.unsent().await.is_empty());
 
-    // Once it has a leader, its events go straight to the broker again.
     world.set_leader("sick", Some(1));
-    eventually!(world.count("omnibox.messages").await == 0);
-    world.renewals(2).await;
-    world.execute("ALTER TABLE omnibox.messages ADD CHECK (false)").await;
-    world.publish([large(600)]).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 721);
+    world.until_sent().await;
+    let (consumer, _) = world.broker.consumer("sick", "reader");
+    let end = |partition| consumer.fetch_watermarks("sick", partition, PATIENCE).unwrap().1;
+    assert_eq!((0..4).map(end).sum::<i64>(), 600);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_topic_has_one_leaderless_partition() {
+    a_busy_topic_waits_in_the_log(0..1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_topic_has_no_leader() {
+    a_busy_topic_waits_in_the_log(0..4).await;
+}
+
+/// One by one, its events would never catch up.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_key_that_was_held_catches_up_while_it_is_still_busy() {
+    let world = World::mocked().await;
+    world.broker.mock().broker_round_trip_time(1, std::time::Duration::from_millis(20)).unwrap();
+    world.set_topic_error(RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
+    let (_relay, mut written) = (Service { group: None, ..Service::of(&world) }.start(), 0);
+    let mut write = async || {
+        world.write((written..written + 100).map(|n| step("busy", n))).await;
+        written += 100;
+        world.admin.status().await.unwrap().relays[0].common.waiting.value
+    };
+    eventually!(write().await > 2000);
+    world.set_topic_error(RD_KAFKA_RESP_ERR_NO_ERROR);
+    eventually!(write().await == 0);
+    world.check_deliveries().await;
 }

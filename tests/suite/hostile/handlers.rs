@@ -175,8 +175,7 @@ async fn other_keys_go_on_beside_a_handler_that_blocks_its_thread() {
             runtime.spawn(async {});
         }
     });
-    // Tokio can still leave a task or two with the blocked thread, and each of those has one key.
-    eventually!(service.stats.handled() >= 60);
+    eventually!(service.stats.handled() == 90);
     drop(release);
     eventually!(service.stats.handled() == 100);
     let applied = Vec::from_iter(std::iter::from_fn(|| applied.try_recv().ok()));

@@ -17,6 +17,7 @@ crate::support::on_each_store! {
     mod load;
     mod records;
     mod scale;
+    mod trouble;
 }
 
 /// The same step has the same id.

@@ -103,8 +103,10 @@ async fn a_partition_stays_while_it_is_young_or_a_relay_needs_it() {
         )
         .await
         .unwrap();
-    assert!(!world.tend().await, "a gap is in it");
-    world.execute("DELETE FROM omnibox.gaps").await;
+    assert!(!world.tend().await, "a replay has yet to send one of its events");
+    let relay = world.relay().await;
+    world.until_sent().await;
+    relay.stop().await;
     age("now() - interval '6 days'").await;
     assert!(!world.tend().await, "it is young");
     age("now() - interval '8 days'").await;

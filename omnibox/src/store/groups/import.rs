@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     Error, Result,
+    message::Message,
     store::{Role, StreamId, Tx},
 };
 
@@ -28,7 +29,35 @@ impl Table {
     }
 }
 
+/// How far a record's timestamp may be ahead of the clock that omni-box completed it by. A later record at the
+/// same place is of a recreated topic.
+const CLOCK_SKEW_MS: i64 = 60 * 60 * 1000;
+
 impl Tx<'_> {
+    /// Which of these messages omni-box has completed, in order.
+    pub(crate) async fn imported_among(
+        &mut self,
+        imported: StreamId,
+        messages: &[&Message],
+    ) -> sqlx::Result<Vec<i64>> {
+        let known_as = Vec::from_iter(messages.iter().map(|message| match message.omni_box_mark() {
+            (place, true) => (place, message.origin.timestamp.unwrap_or(0).saturating_sub(CLOCK_SKEW_MS)),
+            (id, false) => (id, i64::MIN),
+        }));
+        self.query(
+            "SELECT n FROM {rows n=$2 id=$3 theirs=$4 since=$5}
+             WHERE (SELECT 1 FROM omnibox.marks AS old WHERE old.stream = $1 AND old.id = given.id) = 1
+                OR (SELECT sent_at FROM omnibox.marks AS old WHERE old.stream = $1 AND old.id = theirs) >= since ORDER BY n",
+        )
+        .bind(imported.0)
+        .column(0..messages.len() as i64)
+        .column(messages.iter().map(|message| message.mark))
+        .column(known_as.iter().map(|(mark, _)| *mark))
+        .column(known_as.iter().map(|(_, since)| *since))
+        .values()
+        .await
+    }
+
     /// How many rows of each status omni-box has for a group.
     pub(crate) async fn omni_box_statuses(
         &mut self,
@@ -56,7 +85,7 @@ impl Tx<'_> {
         self.query(&sql).bind(group).bind(after).bind(limit).all(|row| Ok((row.get(0)?, row.get(1)?))).await
     }
 
-    /// The stream of a group's imported marks. It ends the group's era, so that a replica that is running looks there too.
+    /// The stream of a group's imported marks. It ends the group's generation, so that a replica that is running looks there too.
     pub(crate) async fn import_stream(&mut self, group: &str) -> sqlx::Result<StreamId> {
         let queue = self.register(Role::Group, group).await?;
         self.query(

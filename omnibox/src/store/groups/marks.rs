@@ -8,9 +8,10 @@ use uuid::Uuid;
 use crate::{
     message::Message,
     store::{
-        Access, Basis, QueueId, Store, StreamId, Tx,
+        Access, Ahead, Basis, QueueId, Store, StoredOutcome, StreamId, Tx,
         groups::witnesses::gone_back,
         query::{Query, Row},
+        transact,
     },
 };
 
@@ -18,6 +19,7 @@ use crate::{
 const MANY: usize = 32;
 
 /// What the group knows of a message that has just arrived.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Seen {
     /// It has been handled or stored.
     Before,
@@ -38,31 +40,44 @@ impl Seen {
     }
 }
 
-/// What [`Tx::mark`] does, as a statement without arguments, so that it can share a round trip.
-pub(crate) struct MarkAhead(pub(in crate::store) String);
-
 impl Store {
-    pub(crate) fn can_mark_ahead(&self, stream: StreamId) -> bool {
-        self.is_postgres() && stream.imported().is_none()
+    pub(crate) fn can_mark_ahead(&self) -> bool {
+        self.is_postgres()
     }
 
-    /// It fails without the `witness`, which is an earlier mark.
-    pub(crate) fn mark_ahead(
+    /// Marks live messages, and stores those that have an outcome. Returns which are new. Only those are stored: in a
+    /// rebalance another replica may have succeeded.
+    pub(crate) async fn mark_and_store(
         &self,
         queue: QueueId,
-        message: (StreamId, &Message),
-        witness: (StreamId, Uuid),
-        seed: Uuid,
-    ) -> MarkAhead {
+        basis: Basis,
+        messages: &[(StreamId, &Message)],
+        outcomes: &[StoredOutcome],
+    ) -> crate::Result<Vec<bool>> {
+        transact!(self, Worker, |tx| {
+            let are_new = tx.mark_all(basis, messages).await?;
+            let all = messages.iter().map(|(_, message)| *message).zip(outcomes).zip(&are_new);
+            tx.enqueue(queue, &Vec::from_iter(all.filter(|(_, is_new)| **is_new).map(|(new, _)| new)))
+                .await?;
+            are_new
+        })
+    }
+
+    /// What [`Tx::mark`] does, as a statement without arguments. It fails without the last message's mark.
+    pub(in crate::store) fn mark_ahead(
+        &self,
+        queue: QueueId,
+        &Ahead { last, next, seed }: &Ahead<'_>,
+    ) -> String {
         let prefix = self.schema().prefix(self.0.dialect);
-        MarkAhead(format!("SELECT {prefix}{}", marking(queue, message, witness, seed)))
+        format!("SELECT {prefix}{}", marking(queue, next, (last.0, last.1.mark), seed))
     }
 
-    /// Marks the first message, and [looks up](Tx::look_up) the second, where [`Self::can_mark_ahead`].
-    pub(crate) async fn mark_and_look_up(
+    /// Marks the last message, and [looks up](Tx::look_up) the next, where [`Self::can_mark_ahead`].
+    pub(in crate::store) async fn mark_and_look_up(
         &self,
         queue: QueueId,
-        [done, (stream, next)]: [(StreamId, &Message); 2],
+        &Ahead { last: done, next: (stream, next), .. }: &Ahead<'_>,
         witness: (StreamId, Uuid),
     ) -> sqlx::Result<Seen> {
         let sql = format!(
@@ -82,14 +97,14 @@ impl Store {
 
 /// The call, without its schema. Only numbers and digests go into its text.
 fn marking(
-    QueueId(queue, era): QueueId,
+    QueueId(queue, generation): QueueId,
     (StreamId(stream, _), message): (StreamId, &Message),
     (StreamId(witness_stream, _), witness): (StreamId, Uuid),
     seed: Uuid,
 ) -> String {
     let (id, sent_at, lane) = (message.mark, sent_at(message), message.lane.0);
     format!(
-        "mark_next({stream}, '{id}', {sent_at}, {queue}, '{lane}', {era}, {witness_stream}, '{witness}', '{seed}')"
+        "mark_next({stream}, '{id}', {sent_at}, {queue}, '{lane}', {generation}, {witness_stream}, '{witness}', '{seed}')"
     )
 }
 
@@ -97,51 +112,12 @@ fn sent_at(message: &Message) -> i64 {
     message.origin.timestamp.unwrap_or_else(|| chrono::Utc::now().timestamp_millis())
 }
 
-/// How far a record's timestamp may be ahead of the clock that omni-box completed it by. A later record at the
-/// same place is of a recreated topic.
-const CLOCK_SKEW_MS: i64 = 60 * 60 * 1000;
-
-/// Whether a stream of imported marks has this id, or this place from no earlier than this time.
-macro_rules! is_imported {
-    ($stream:literal, $id:literal, $place:literal, $since:literal) => {
-        concat!(
-            "EXISTS (SELECT 1 FROM omnibox.marks AS old WHERE old.stream = ",
-            $stream,
-            " AND old.id IN (",
-            $id,
-            ", ",
-            $place,
-            ") AND (old.id = ",
-            $id,
-            " OR old.sent_at >= ",
-            $since,
-            "))"
-        )
-    };
-}
-
-fn place_of(message: &Message) -> Uuid {
-    message.omni_box_place().unwrap_or(former_of(message))
-}
-
 fn former_of(message: &Message) -> Uuid {
     message.former.map_or(message.mark, |former| former.mark)
 }
 
-fn handled_since(message: &Message) -> i64 {
-    message.origin.timestamp.unwrap_or(0).saturating_sub(CLOCK_SKEW_MS)
-}
-
-/// Binds what `is_imported!` needs beside the id. A group that has imported nothing pays nothing.
-fn with_imported<'c>(query: Query<'c>, stream: StreamId, message: &Message) -> Query<'c> {
-    match stream.imported() {
-        Some(imported) => query.bind(imported.0).bind(place_of(message)).bind(handled_since(message)),
-        None => query,
-    }
-}
-
 /// A mark whose basis has gone is given no time, so that its statement fails.
-fn name_the_era(error: sqlx::Error) -> sqlx::Error {
+fn name_the_generation(error: sqlx::Error) -> sqlx::Error {
     let ended = error.as_database_error().is_some_and(|error| error.kind() == ErrorKind::NotNullViolation);
     if ended { gone_back() } else { error }
 }
@@ -172,11 +148,25 @@ impl Tx<'_> {
         .column(messages.iter().map(|(stream, _)| stream.0))
         .column(each().map(|message| message.mark))
         .column(messages.iter().map(|(stream, _)| stream.1))
-        .column(each().map(place_of))
+        .column(each().map(|message| message.omni_box_mark().0))
         .bind(group.0)
         .column(each().map(former_of))
         .all(|row| Ok(HandledBefore { index: row.get::<i64>(0)? as usize, quiet: row.get(1)?, salted: row.get(2)? }))
         .await
+    }
+
+    /// Those of these marks that are there.
+    pub(crate) async fn marked_among(
+        &mut self,
+        marks: &HashSet<(StreamId, Uuid)>,
+    ) -> sqlx::Result<HashSet<Uuid>> {
+        let query = self.query(
+            "SELECT id FROM {rows stream=$1 id=$2}
+             WHERE (SELECT 1 FROM omnibox.marks AS own WHERE own.stream = given.stream AND own.id = given.id) = 1",
+        );
+        let query =
+            query.column(marks.iter().map(|(stream, _)| stream.0)).column(marks.iter().map(|(_, id)| *id));
+        Ok(query.values().await?.into_iter().collect())
     }
 
     /// Which of these have their former mark from format 1, and not their own. `None` while a binary of that format
@@ -213,23 +203,12 @@ impl Tx<'_> {
         message: &Message,
         seed: Uuid,
     ) -> sqlx::Result<Seen> {
-        macro_rules! insert {
-            ($wanted:expr) => {
-                concat!(
-                    "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
-                     SELECT $6, $7, {millis}, CASE WHEN {stands} THEN $9 END WHERE ",
-                    $wanted,
-                    " ON CONFLICT (stream, id) DO NOTHING RETURNING {held $1, $8}, {cause $10}"
-                )
-            };
-        }
-        let sql = match stream.imported() {
-            None => insert!("true"),
-            Some(_) => insert!(concat!("NOT ", is_imported!("$11", "$7", "$12", "$13"))),
-        };
+        let sql = "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+                   SELECT $6, $7, {millis}, CASE WHEN {stands} THEN $9 END WHERE true
+                   ON CONFLICT (stream, id) DO NOTHING RETURNING {held $1, $8}, {cause $10}";
         let query = self.on_message(sql, basis, stream, message).bind(sent_at(message)).bind(seed);
-        let marked = with_imported(query, stream, message).optional(|row| row.get(0)).await;
-        marked.map(Seen::of_mark).map_err(name_the_era)
+        let marked = query.optional(|row| row.get(0)).await;
+        marked.map(Seen::of_mark).map_err(name_the_generation)
     }
 
     /// Like [`Self::mark`], for a handler that is marked afterwards.
@@ -239,23 +218,42 @@ impl Tx<'_> {
         stream: StreamId,
         message: &Message,
     ) -> sqlx::Result<Seen> {
-        let sql = match stream.imported() {
-            None => {
-                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7), {held $1, $8}, {stands}"
-            }
-            Some(_) => concat!(
-                "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7) OR ",
-                is_imported!("$9", "$7", "$10", "$11"),
-                ", {held $1, $8}, {stands}"
-            ),
-        };
-        with_imported(self.on_message(sql, basis, stream, message), stream, message)
+        let sql = "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7), {held $1, $8}, {stands}";
+        self.on_message(sql, basis, stream, message)
             .one(|row| if row.get(2)? { Seen::of_look(row) } else { Err(gone_back()) })
             .await
     }
 
     fn on_message(&mut self, sql: &str, basis: Basis, stream: StreamId, message: &Message) -> Query<'_> {
         basis.bind(self.query(sql)).bind(stream.0).bind(message.mark).bind(message.lane.0)
+    }
+
+    /// Marks those whose keys are free.
+    pub(in crate::store) async fn mark_unless_held(
+        &mut self,
+        queue: QueueId,
+        basis: Basis,
+        messages: &[(StreamId, &Message)],
+    ) -> sqlx::Result<Vec<Seen>> {
+        let are_new = self.mark_all(basis, messages).await?;
+        let new = || messages.iter().zip(&are_new).filter(|(_, is_new)| **is_new).map(|(new, _)| new);
+        let held = self.held_among(queue, new().map(|(_, message)| message.lane)).await?;
+        let unmarked = || new().filter(|(_, message)| held.contains(&message.lane));
+        if !held.is_empty() {
+            self.query(if self.store.is_postgres() {
+                "SELECT omnibox.unmark($1, $2)"
+            } else {
+                "DELETE FROM omnibox.marks WHERE stream = $1 AND id = $2"
+            })
+            .column(unmarked().map(|(stream, _)| stream.0))
+            .column(unmarked().map(|(_, message)| message.mark))
+            .run()
+            .await?;
+        }
+        let seen = |((_, message), is_new): (&(_, &Message), &bool)| {
+            Seen::of_mark(is_new.then(|| held.contains(&message.lane)))
+        };
+        Ok(messages.iter().zip(&are_new).map(seen).collect())
     }
 
     /// Marks messages, and says of each whether this call did. Holds must be read after it, not with it:
@@ -265,39 +263,19 @@ impl Tx<'_> {
         basis: Basis,
         messages: &[(StreamId, &Message)],
     ) -> sqlx::Result<Vec<bool>> {
-        // They are all of one group.
-        let imported = messages.first().and_then(|(stream, _)| stream.imported());
-        if imported.is_none() && messages.len() >= MANY && self.store.is_postgres() {
+        if messages.len() >= MANY && self.store.is_postgres() {
             let all_new =
                 "SELECT 1 WHERE CASE WHEN {stands} THEN omnibox.mark_all_new($6, $7, $8, {millis}) END";
             if self.over_marks(all_new, basis, messages).count().await? > 0 {
                 return Ok(vec![true; messages.len()]);
             }
         }
-        macro_rules! insert {
-            ($($rows:expr),*) => {
-                concat!(
-                    "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
-                     SELECT stream, id, {millis}, CASE WHEN {stands} THEN sent_at END FROM ",
-                    $($rows),*,
-                    " ON CONFLICT (stream, id) DO NOTHING RETURNING stream, id"
-                )
-            };
-        }
-        let sql = match imported {
-            None => insert!("{rows stream=$6 id=$7 sent_at=$8} WHERE true"),
-            Some(_) => insert!(
-                "{rows stream=$6 id=$7 sent_at=$8 place=$10 since=$11} WHERE NOT ",
-                is_imported!("$9", "given.id", "given.place", "given.since")
-            ),
-        };
-        let each = || messages.iter().map(|(_, message)| *message);
-        let mut query = self.over_marks(sql, basis, messages);
-        if let Some(imported) = imported {
-            query = query.bind(imported.0).column(each().map(place_of)).column(each().map(handled_since));
-        }
+        let sql = "INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
+                   SELECT stream, id, {millis}, CASE WHEN {stands} THEN sent_at END FROM {rows stream=$6 id=$7 sent_at=$8}
+                   WHERE true ON CONFLICT (stream, id) DO NOTHING RETURNING stream, id";
+        let query = self.over_marks(sql, basis, messages);
         let mut marked = HashSet::<(i32, Uuid)>::from_iter(
-            query.all(|row| Ok((row.get(0)?, row.get(1)?))).await.map_err(name_the_era)?,
+            query.all(|row| Ok((row.get(0)?, row.get(1)?))).await.map_err(name_the_generation)?,
         );
         Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
     }

@@ -11,7 +11,7 @@ mod witnesses;
 pub(crate) use checkpoints::{Checkpoint, MARK_MARGIN};
 pub(crate) use erasures::{Erasures, Whose};
 pub(crate) use import::Table;
-pub(crate) use marks::{HandledBefore, MarkAhead, Seen};
+pub(crate) use marks::{HandledBefore, Seen};
 pub use partitions::LostRange;
 pub(crate) use partitions::{Handover, Progressed, Reader};
 pub(crate) use rewind::Again;

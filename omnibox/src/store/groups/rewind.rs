@@ -16,7 +16,7 @@ pub(crate) enum Again {
 }
 
 impl Tx<'_> {
-    /// Ends the queue's era, and keeps it from being resumed until [`Self::end_rewind`]. After a quiet one, an event that
+    /// Ends the queue's generation, and keeps it from being resumed until [`Self::end_rewind`]. After a quiet one, an event that
     /// is dropped has the id that it was published under.
     pub(crate) async fn begin_rewind(&mut self, queue: QueueId, since: i64, quiet: bool) -> sqlx::Result<()> {
         self.query(
@@ -91,6 +91,10 @@ impl Tx<'_> {
         };
         let Some(first) = first else { return Ok(false) };
         self.lock_schema().await?;
+        self.end_term(relay).await?;
+        // They would overtake the events that come again.
+        let first = first.min(self.first_deferred(relay, None).await?.unwrap_or(first));
+        self.forget_deferred(relay, None).await?;
         let before = self.query(
             "SELECT position, event_id FROM omnibox.log WHERE position < $1 ORDER BY position DESC LIMIT 1",
         );

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::store::{QueueId, StreamId, Tx, query::Query};
 
-/// Of one process and queue, in one era. The default has none, and always holds.
+/// Of one process and queue, in one generation. The default has none, and always holds.
 #[derive(Default)]
 pub(crate) struct Witnesses {
     /// The queue, and the process.
@@ -31,7 +31,7 @@ struct State {
     marks: VecDeque<(StreamId, Uuid)>,
 }
 
-/// A queue in its era, and its latest witness.
+/// A queue in its generation, and its latest witness.
 #[derive(Clone, Copy)]
 pub(crate) struct Basis {
     queue: QueueId,

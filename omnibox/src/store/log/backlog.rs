@@ -12,7 +12,7 @@ impl Tx<'_> {
                 "SELECT position, position < coalesce((SELECT max(position) FROM omnibox.log), 0) OR EXISTS (
                     SELECT 1 FROM omnibox.gaps JOIN omnibox.log AS log ON log.position BETWEEN low AND high
                     WHERE queue = $1
-                 ) FROM omnibox.relays WHERE queue = $1",
+                 ) OR EXISTS (SELECT 1 FROM omnibox.deferred WHERE queue = $1) FROM omnibox.relays WHERE queue = $1",
             )
             .bind(relay.0)
             .optional(|row| Ok((row.get(0)?, row.get(1)?)))

@@ -1,10 +1,17 @@
 //! A relay's lease, and how far it has come.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use uuid::Uuid;
 
-use crate::store::{QueueId, Tx};
+use crate::{
+    Result,
+    message::{Lane, Layout},
+    store::{QueueId, RunningReplay, Scope, Store, Tx, transact},
+};
 
 /// The right to lead a relay, until another takes it.
 #[derive(Clone, Copy)]
@@ -16,7 +23,7 @@ pub(crate) struct Lease {
     splits_keys: bool,
     epoch: Uuid,
     /// The position that was saved last. No stored gap is above it.
-    saved: i64,
+    pub saved: i64,
 }
 
 impl Lease {
@@ -46,13 +53,52 @@ impl Progress {
     }
 }
 
+/// What a leader starts from.
+pub(crate) struct Term {
+    pub cursor: Progress,
+    pub layouts: HashMap<String, Layout>,
+    pub first_held: Vec<Lane>,
+    /// Those with deferred events, and the id of the next row of them.
+    pub scopes: Vec<Scope>,
+    pub next_row: i64,
+    pub replays: Vec<RunningReplay>,
+    /// Topics whose earlier events its group has yet to be given.
+    pub gained: Vec<String>,
+}
+
+impl Store {
+    /// `None` if another has the lease. The relay may feed a `group`.
+    pub(crate) async fn begin_term(
+        &self,
+        lease: &mut Lease,
+        has_partitions: bool,
+        group: Option<QueueId>,
+        most_held: usize,
+    ) -> Result<Option<Term>> {
+        let relay = lease.queue;
+        transact!(self, Write, |tx| 'term: {
+            let Some(cursor) = tx.acquire(lease).await? else { break 'term None };
+            tx.ensure_whole(false).await?;
+            Some(Term {
+                cursor,
+                layouts: tx.layouts(relay).await?,
+                first_held: tx.held_after(relay, Lane(Uuid::nil()), most_held).await?,
+                scopes: tx.deferred_scopes(relay, has_partitions).await?,
+                next_row: tx.next_deferred_row(relay).await?,
+                replays: tx.running_replays(relay).await?,
+                gained: tx.gained_topics(group.unwrap_or(relay)).await?,
+            })
+        })
+    }
+}
+
 impl Tx<'_> {
     /// Takes the lease unless another holds it, and returns the whole cursor.
     pub(crate) async fn acquire(&mut self, lease: &mut Lease) -> sqlx::Result<Option<Progress>> {
         lease.epoch = Uuid::new_v4();
         let passed = self
             .query(
-                "UPDATE omnibox.relays SET holder = $2, epoch = $3, lease_until = {now+ $4}, splits_keys = $6
+                "UPDATE omnibox.relays SET holder = $2, format_2_holder = $2, epoch = $3, lease_until = {now+ $4}, splits_keys = $6
                  WHERE queue = $1 AND (holder IS NULL OR holder = $2 OR lease_until < {now}) AND {current $1 $5}
                  RETURNING position, event_id",
             )
@@ -96,7 +142,7 @@ impl Tx<'_> {
         Ok(saved > 0)
     }
 
-    pub(super) async fn save_gaps(
+    async fn save_gaps(
         &mut self,
         relay: QueueId,
         gaps: &BTreeMap<i64, Option<i64>>,
@@ -153,30 +199,13 @@ impl Tx<'_> {
         self.query("UPDATE omnibox.relays SET epoch = NULL WHERE queue = $1").bind(relay.0).run().await
     }
 
-    /// Makes gaps of these ranges, after [`Self::end_term`].
-    pub(crate) async fn reopen(&mut self, relay: QueueId, ranges: &[(i64, i64)]) -> sqlx::Result<()> {
-        let (low, high) =
-            (ranges.iter().map(|range| range.0).min(), ranges.iter().map(|range| range.1).max());
-        let Some((low, high)) = low.zip(high) else { return Ok(()) };
-        let near = self.query(
-            "SELECT low, high FROM omnibox.gaps WHERE queue = $1 AND low <= $3 AND high >= $2
-             AND low >= coalesce((SELECT max(low) FROM omnibox.gaps WHERE queue = $1 AND low <= $2), $2)",
+    /// Whether a binary of format 1 leads it, which knows nothing of deferred events.
+    pub(crate) async fn has_older_leader(&mut self, relay: QueueId) -> sqlx::Result<bool> {
+        let query = self.query(
+            "SELECT 1 FROM omnibox.relays WHERE queue = $1 AND lease_until > {now} AND holder IS NOT NULL
+             AND (format_2_holder IS NULL OR holder <> format_2_holder)",
         );
-        let mut all: Vec<(i64, i64)> =
-            near.bind(relay.0).bind(low).bind(high).all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
-        let mut gaps: BTreeMap<_, _> = all.iter().map(|&(low, _)| (low, None)).collect();
-        all.extend(ranges);
-        all.sort_unstable();
-        // Gaps must not overlap.
-        all.dedup_by(|next, kept| {
-            let overlaps = next.0 <= kept.1;
-            if overlaps {
-                kept.1 = kept.1.max(next.1);
-            }
-            overlaps
-        });
-        gaps.extend(all.into_iter().map(|(low, high)| (low, Some(high))));
-        self.save_gaps(relay, &gaps, i64::MAX).await
+        Ok(query.bind(relay.0).count().await? > 0)
     }
 
     /// Lets a standby take over at once.

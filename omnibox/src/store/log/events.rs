@@ -168,6 +168,7 @@ const STEP: i64 = 50_000;
 /// An event in the log, without its contents.
 pub(crate) struct Outline<'a> {
     pub position: i64,
+    pub id: Uuid,
     pub published_at: DateTime<Utc>,
     pub topic: &'a str,
     pub key: Option<&'a str>,
@@ -227,7 +228,7 @@ impl Tx<'_> {
         Ok(found)
     }
 
-    /// Hands over every event in this range, in order.
+    /// Hands over every event in this range, in order, but those of other topics than a wanted one.
     pub(crate) async fn outline(
         &mut self,
         wanted: &Events,
@@ -237,13 +238,14 @@ impl Tx<'_> {
         let sql = concat!(
             "SELECT position, created_at, topic, key, ",
             wanted!(),
-            " FROM omnibox.log WHERE position BETWEEN $1 AND $2 ORDER BY position"
+            ", event_id FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND ($3 IS NULL OR topic = $3) ORDER BY position"
         );
         let each = |row: crate::store::query::Row| {
             let position = row.get(0)?;
             let is_wanted = row.get::<Option<bool>>(4)? == Some(true) && wanted.positions.contains(&position);
             take(Outline {
                 position,
+                id: row.get(5)?,
                 published_at: row.get(1)?,
                 topic: row.get(2)?,
                 key: row.get(3)?,
@@ -260,7 +262,8 @@ impl Tx<'_> {
             "SELECT 1 FROM omnibox.relays WHERE queue = $1 AND position >= $2 AND $2 > coalesce(
                 (SELECT high FROM omnibox.gaps WHERE queue = $1 AND low <= $2 ORDER BY low DESC LIMIT 1), 0)",
         );
-        Ok(query.bind(relay.0).bind(position).count().await? > 0)
+        Ok(query.bind(relay.0).bind(position).count().await? > 0
+            && !self.is_deferred(relay, position).await?)
     }
 
     /// The tenants of those in this range that have a payload.

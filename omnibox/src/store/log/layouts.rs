@@ -21,18 +21,19 @@ impl Tx<'_> {
         layout: &Layout,
         replace: bool,
     ) -> sqlx::Result<Layout> {
-        let layout = serde_json::to_string(layout).map_err(|error| sqlx::Error::Encode(error.into()))?;
         let query = self.query(
             "INSERT INTO omnibox.layouts AS own (queue, topic, layout) VALUES ($1, $2, $3)
              ON CONFLICT (queue, topic) DO UPDATE SET layout = CASE WHEN $4 THEN excluded.layout ELSE own.layout END
              RETURNING layout",
         );
-        query.bind(relay.0).bind(topic).bind(layout).bind(replace).one(|row| row.json(0)).await
+        query.bind(relay.0).bind(topic).bind_json(layout).bind(replace).one(|row| row.json(0)).await
     }
 
-    /// Whether any replica may be sending stored events of this topic, which is the route that they need.
+    /// Whether any replica may be sending stored events of this topic, which is the route that they need, or events are deferred
+    /// by its partitions.
     pub(crate) async fn is_resending(&mut self, relay: QueueId, topic: &str) -> sqlx::Result<bool> {
-        let query = self.query("SELECT 1 FROM omnibox.holds WHERE queue = $1 AND needs IN ($2, '') AND due_at IS NOT NULL LIMIT 1");
+        let query = self.query("SELECT 1 WHERE EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $1 AND needs IN ($2, '') AND due_at IS NOT NULL)
+             OR EXISTS (SELECT 1 FROM omnibox.deferred WHERE queue = $1 AND topic = $2 AND stage > -2)");
         Ok(query.bind(relay.0).bind(topic).count().await? > 0)
     }
 }

@@ -16,8 +16,27 @@ use crate::{
     store::{Claim, QueueId, Tx, query::Row},
 };
 
-/// A lane's messages are read ahead until there is this much of them.
-pub(crate) const RUN_BYTES: usize = 64 << 10;
+/// How much of a lane is read at once: up to so many messages, until there are so many bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Prefetch {
+    pub messages: usize,
+    bytes: usize,
+    pub is_batched: bool,
+}
+
+impl Prefetch {
+    pub(super) const ONE: Self = Self { messages: 1, bytes: 1, is_batched: false };
+    const LEAST_BYTES: usize = 64 << 10;
+    /// For all lanes whose messages lane_heads in batches.
+    const SHARED_BYTES: usize = 16 << 20;
+
+    /// For messages of about this size. With `batched_among`, they lane_heads in batches, and so many lanes are claimed.
+    pub(crate) fn of(size: usize, batched_among: Option<usize>) -> Self {
+        let bytes = batched_among.map_or(0, |lanes| Self::SHARED_BYTES / lanes.max(8)).max(Self::LEAST_BYTES);
+        let most = if batched_among.is_some() { 1000 } else { 64 };
+        Self { messages: (bytes / size.max(1)).clamp(1, most), bytes, is_batched: batched_among.is_some() }
+    }
+}
 
 /// A message that is first in its lane, or will be once those read with it have left.
 pub(crate) struct Head {
@@ -59,7 +78,7 @@ impl Head {
             message,
             mark: row.get(18)?,
             retries: row.get(19)?,
-            // A relay deletes what it has sent only at the end of a run.
+            // A relay deletes what it has sent only once it has sent all that was read.
             follows: follows.filter(|_| !row.get(21).unwrap_or(true)),
             id: row.get(8)?,
             attempts: row.get(9)?,
@@ -75,13 +94,13 @@ impl Head {
 pub(crate) type Heads = VecDeque<Head>;
 
 impl Tx<'_> {
-    /// Up to `depth` messages of each of these lanes, whose holds are locked. It leaves out a lane that is empty,
+    /// The first messages of each of these lanes, whose holds are locked. It leaves out a lane that is empty,
     /// and drops its hold; and one whose head is dead, and stops its hold.
-    pub(super) async fn runs(
+    pub(super) async fn heads(
         &mut self,
         queue: QueueId,
         lanes: &[Lane],
-        depth: usize,
+        Prefetch { messages: depth, bytes: most_bytes, .. }: Prefetch,
     ) -> sqlx::Result<HashMap<Lane, Heads>> {
         const COLUMNS: &str = select_message!(
             "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
@@ -96,13 +115,13 @@ impl Tx<'_> {
             )
         };
         let sql = if self.store.is_postgres() {
-            // Large messages beyond the end of a run are not sent for nothing.
-            let run = of(
+            // Large messages beyond the limit are not sent for nothing.
+            let lane_heads = of(
                 "wanted",
                 ", sum(octet_length(value)) OVER (ORDER BY lane, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before",
             );
             format!(
-                "SELECT run.* FROM unnest($2) AS wanted, LATERAL ({run}) AS run WHERE coalesce(before, 0) < {RUN_BYTES}"
+                "SELECT lane_heads.* FROM unnest($2) AS wanted, LATERAL ({lane_heads}) AS lane_heads WHERE coalesce(before, 0) < $4"
             )
         } else {
             of("$2", "")
@@ -110,23 +129,25 @@ impl Tx<'_> {
         let mut found = HashMap::<Lane, (Heads, usize)>::new();
         let query = self.query(&sql).bind(queue.0).column(lanes.iter().map(|lane| lane.0)).bind(depth as i64);
         query
+            .bind(most_bytes as i64)
             .each(|row| {
-                let (run, bytes) = found.entry(Lane(row.get(17)?)).or_default();
+                let (lane_heads, bytes) = found.entry(Lane(row.get(17)?)).or_default();
                 if row.get(16)? {
-                    *bytes = RUN_BYTES;
-                } else if *bytes < RUN_BYTES {
-                    let head = Head::read(&row, run.back().map(|last| last.id))?;
+                    *bytes = most_bytes;
+                } else if *bytes < most_bytes {
+                    let head = Head::read(&row, lane_heads.back().map(|last| last.id))?;
                     *bytes += head.message.record.size();
-                    run.push_back(head);
+                    lane_heads.push_back(head);
                 }
                 Ok(true)
             })
             .await?;
         let empty = lanes.iter().filter(|lane| !found.contains_key(lane));
         self.on_holds("DELETE FROM omnibox.holds", queue, empty.copied().collect()).await?;
-        let dead = found.extract_if(|_, (run, _)| run.is_empty()).map(|(lane, _)| lane).collect();
+        let dead =
+            found.extract_if(|_, (lane_heads, _)| lane_heads.is_empty()).map(|(lane, _)| lane).collect();
         self.on_holds("UPDATE omnibox.holds SET claim = NULL, due_at = NULL", queue, dead).await?;
-        Ok(found.into_iter().map(|(lane, (run, _))| (lane, run)).collect())
+        Ok(found.into_iter().map(|(lane, (lane_heads, _))| (lane, lane_heads)).collect())
     }
 
     async fn on_holds(&mut self, change: &str, queue: QueueId, lanes: Vec<Lane>) -> sqlx::Result<()> {
@@ -143,7 +164,7 @@ impl Tx<'_> {
         &mut self,
         queue: QueueId,
         claims: &[Claim],
-        depth: usize,
+        prefetch: Prefetch,
     ) -> sqlx::Result<HashMap<Claim, Heads>> {
         // What is read after this includes all that was added to the lanes.
         let lock =
@@ -153,14 +174,14 @@ impl Tx<'_> {
         let query = self.query(lock).bind(queue.0).column(lanes);
         let holds: Vec<(Lane, Option<Uuid>, bool)> =
             query.all(|row| Ok((Lane(row.get(0)?), row.get(1)?, row.get(2)?))).await?;
-        let mut runs = self.runs(queue, &Vec::from_iter(holds.iter().map(|hold| hold.0)), depth).await?;
+        let mut heads = self.heads(queue, &Vec::from_iter(holds.iter().map(|hold| hold.0)), prefetch).await?;
         // A head that runs at most once is written as dead first, and another replica may have stopped its lane.
-        let revived = holds.iter().filter(|(lane, _, stopped)| *stopped && runs.contains_key(lane));
+        let revived = holds.iter().filter(|(lane, _, stopped)| *stopped && heads.contains_key(lane));
         self.on_holds("UPDATE omnibox.holds SET due_at = {now}", queue, revived.map(|hold| hold.0).collect())
             .await?;
         let standing = holds.into_iter().filter_map(|(lane, token, _)| Some(Claim { lane, token: token? }));
         let ours = standing.filter(|claim| claims.contains(claim));
-        Ok(ours.filter_map(|claim| Some((claim, runs.remove(&claim.lane)?))).collect())
+        Ok(ours.filter_map(|claim| Some((claim, heads.remove(&claim.lane)?))).collect())
     }
 
     /// For the transaction that deletes a head under a claim that may have lapsed: another replica may have found it

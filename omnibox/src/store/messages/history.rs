@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Standing, query::Row};
+use crate::store::{StoredOutcome, query::Row};
 
 /// The first error is kept, and the latest of the rest.
 const MOST_KEPT: usize = 25;
@@ -53,15 +53,15 @@ impl History {
         (!self.0.is_empty()).then(|| serde_json::json!(self.0).to_string())
     }
 
-    /// What to store once a message that had failed this often has come to this standing. `None` if it is the same.
-    pub(super) fn after(&self, failures: i32, standing: &Standing) -> Option<String> {
-        let (error, attempts) = (standing.error.clone()?, standing.attempts.unsigned_abs());
+    /// What to store once a message that had failed this often has come to this outcome. `None` if it is the same.
+    pub(super) fn after(&self, failures: i32, outcome: &StoredOutcome) -> Option<String> {
+        let (error, attempts) = (outcome.error.clone()?, outcome.attempts.unsigned_abs());
         let mut all = self.0.clone();
         // After a retry the same error comes with the same count, and is no repeat.
         let repeated = all.pop_if(|last| {
-            last.error == error && last.attempts == attempts && (failures > 0 || standing.failures == 0)
+            last.error == error && last.attempts == attempts && (failures > 0 || outcome.failures == 0)
         });
-        if repeated.is_some() && standing.failures == failures {
+        if repeated.is_some() && outcome.failures == failures {
             return None;
         }
         let times = repeated.map_or(1, |last| last.times.saturating_add(1));

@@ -11,10 +11,12 @@ use std::{
 use uuid::Uuid;
 
 use crate::{
+    Result,
     message::{Headers, Lane, Message, Origin, Record, mark_of},
     store::{
-        Claim, Fate, Head, QueueId, Standing, Tx,
+        Claim, Head, QueueId, Store, StoredOutcome, StoredState, Tx,
         query::{Query, Row},
+        transact,
     },
 };
 
@@ -29,10 +31,18 @@ pub(super) use select_message;
 /// A restore can bring back the message that ran before it, and the claim too.
 macro_rules! own_head {
     () => {
-        " FROM omnibox.messages WHERE id = $1
-          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
-          AND {current $2 $5} AND NOT EXISTS (SELECT 1 FROM omnibox.messages AS earlier WHERE earlier.id = $6 AND earlier.lane = $3)"
+        own_head!("id = $1")
     };
+    ($which:literal) => {
+        concat!(" FROM omnibox.messages WHERE ", $which, "
+          AND EXISTS (SELECT 1 FROM omnibox.holds WHERE queue = $2 AND lane = $3 AND claim = $4)
+          AND {current $2 $5} AND NOT EXISTS (SELECT 1 FROM omnibox.messages AS earlier WHERE earlier.id = $6 AND earlier.lane = $3)")
+    };
+}
+
+/// Binds what `own_head!` needs after the id.
+fn own<'c>(query: Query<'c>, queue: QueueId, claim: Claim, first: &Head) -> Query<'c> {
+    query.bind(queue.0).bind(claim.lane.0).bind(claim.token).bind(queue.1).bind(first.follows)
 }
 
 pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
@@ -54,19 +64,19 @@ impl Tx<'_> {
     pub(crate) async fn enqueue(
         &mut self,
         queue: QueueId,
-        all: &[(&Message, &Standing)],
+        all: &[(&Message, &StoredOutcome)],
     ) -> sqlx::Result<()> {
         if all.is_empty() {
             return Ok(());
         }
         let store = self.store;
         let all =
-            Vec::from_iter(all.iter().map(|(message, standing)| (*message, store.spell_standing(standing))));
-        let heads: BTreeMap<Uuid, &Fate> = all
+            Vec::from_iter(all.iter().map(|(message, outcome)| (*message, store.spell_outcome(outcome))));
+        let heads: BTreeMap<Uuid, &StoredState> = all
             .iter()
             .rev()
-            .filter(|(_, standing)| standing.fate.holds_key())
-            .map(|(message, standing)| (message.lane.0, &standing.fate))
+            .filter(|(_, outcome)| outcome.state.holds_key())
+            .map(|(message, outcome)| (message.lane.0, &outcome.state))
             .collect();
         // Updating nothing still locks a hold that exists, so its drainer cannot miss what we add.
         self.query(
@@ -76,12 +86,12 @@ impl Tx<'_> {
         )
         .bind(queue.0)
         .column(heads.keys().copied())
-        .column(heads.values().map(|fate| fate.needs()))
-        .column(heads.values().map(|fate| fate.due_in()))
+        .column(heads.values().map(|state| state.needs()))
+        .column(heads.values().map(|state| state.due_in()))
         .run()
         .await?;
 
-        let (messages, standings) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| &each.1));
+        let (messages, outcomes) = (|| all.iter().map(|each| each.0), || all.iter().map(|each| &each.1));
         let unmarked_id = |message: &Message| {
             (mark_of(message.id.as_bytes()) != message.mark).then(|| store.storable(&message.id))
         };
@@ -92,11 +102,11 @@ impl Tx<'_> {
                 m=$14 n=$15 o=$16 p=$17 q=$18}",
         )
         .bind(queue.0)
-        .column(all.iter().map(|(message, standing)| standing.fate.lane(message.lane)))
-        .column(standings().map(|standing| standing.fate.state()))
-        .column(standings().map(|standing| standing.attempts))
-        .column(standings().map(|standing| standing.failures))
-        .column(standings().map(|standing| standing.error.as_deref()))
+        .column(all.iter().map(|(message, outcome)| outcome.state.lane(message.lane)))
+        .column(outcomes().map(|outcome| outcome.state.column()))
+        .column(outcomes().map(|outcome| outcome.attempts))
+        .column(outcomes().map(|outcome| outcome.failures))
+        .column(outcomes().map(|outcome| outcome.error.as_deref()))
         .column(messages().map(|message| &*message.record.topic))
         .column(messages().map(|message| message.record.key.as_deref()))
         .column(messages().map(|message| message.record.value.as_deref()))
@@ -113,9 +123,16 @@ impl Tx<'_> {
         .await
     }
 
-    pub(crate) async fn held_lanes(&mut self, queue: QueueId) -> sqlx::Result<Vec<Lane>> {
-        let query = self.query("SELECT lane FROM omnibox.holds WHERE queue = $1").bind(queue.0);
-        query.all(|row| row.get(0).map(Lane)).await
+    /// The first held lanes above this one, in order.
+    pub(crate) async fn held_after(
+        &mut self,
+        queue: QueueId,
+        lane: Lane,
+        limit: usize,
+    ) -> sqlx::Result<Vec<Lane>> {
+        let query = self
+            .query("SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane > $2 ORDER BY lane LIMIT $3");
+        query.bind(queue.0).bind(lane.0).bind(limit as i64).all(|row| row.get(0).map(Lane)).await
     }
 
     /// Those of these lanes that are held.
@@ -133,44 +150,53 @@ impl Tx<'_> {
         Ok(held.await?.into_iter().collect())
     }
 
-    /// Whether the head is still there, and the claim still stands.
-    pub(crate) async fn is_ours(&mut self, queue: QueueId, claim: Claim, head: &Head) -> sqlx::Result<bool> {
-        let query = self.on_own_head(concat!("SELECT 1", own_head!()), queue, claim, head);
-        Ok(query.count().await? > 0)
+    /// Whether a key's first messages are still there, and the claim still stands.
+    pub(crate) async fn are_ours(
+        &mut self,
+        queue: QueueId,
+        claim: Claim,
+        heads: &[&Head],
+    ) -> sqlx::Result<bool> {
+        Ok(self
+            .on_own_heads(concat!("SELECT 1", own_head!("id {among $1}")), queue, claim, heads)
+            .count()
+            .await?
+            == heads.len())
     }
 
     fn on_own_head(&mut self, sql: &str, queue: QueueId, claim: Claim, head: &Head) -> Query<'_> {
-        self.query(sql)
-            .bind(head.id)
-            .bind(queue.0)
-            .bind(claim.lane.0)
-            .bind(claim.token)
-            .bind(queue.1)
-            .bind(head.follows)
+        own(self.query(sql).bind(head.id), queue, claim, head)
     }
 
-    /// Deletes the head, which locks it for as long as its handler runs. Returns whether it is ours to run. The handler's
-    /// SQL makes the ids of events from `seed`.
+    fn on_own_heads(&mut self, sql: &str, queue: QueueId, claim: Claim, heads: &[&Head]) -> Query<'_> {
+        own(self.query(sql).column(heads.iter().map(|head| head.id)), queue, claim, heads[0])
+    }
+
+    /// Deletes them, which locks them for as long as their handler runs. Returns whether all are ours to run. The handler's
+    /// SQL makes the ids of events from `seed`, which only one message has.
     pub(crate) async fn take(
         &mut self,
         queue: QueueId,
         claim: Claim,
-        head: &Head,
-        seed: Uuid,
+        heads: &[&Head],
+        seed: Option<Uuid>,
     ) -> sqlx::Result<bool> {
-        let query =
-            self.on_own_head(concat!("DELETE", own_head!(), " RETURNING {cause $7}"), queue, claim, head);
-        Ok(query.bind(seed).count().await? > 0)
+        let query = match seed {
+            Some(seed) => self
+                .on_own_head(concat!("DELETE", own_head!(), " RETURNING {cause $7}"), queue, claim, heads[0])
+                .bind(seed),
+            None => self.on_own_heads(
+                concat!("DELETE", own_head!("id {among $1}"), " RETURNING 1"),
+                queue,
+                claim,
+                heads,
+            ),
+        };
+        Ok(query.count().await? == heads.len())
     }
 
     /// Gives the head another mark. If that is taken, by a copy, the later of the two goes.
-    pub(crate) async fn mark_anew(
-        &mut self,
-        queue: QueueId,
-        claim: Claim,
-        head: &Head,
-        mark: Uuid,
-    ) -> sqlx::Result<()> {
+    async fn remark(&mut self, queue: QueueId, claim: Claim, head: &Head, mark: Uuid) -> sqlx::Result<()> {
         let change = concat!(
             "UPDATE omnibox.messages SET mark = $7, event_id = NULL WHERE mark <> $7 AND id IN (SELECT id",
             own_head!(),
@@ -196,14 +222,14 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Records why the head did not run to its end. Returns whether it still holds its lane, whose claim is
-    /// then given up.
-    pub(crate) async fn keep(
+    /// Records why a message did not run to its end, which it was to do in one call with `first`. Returns whether it still
+    /// holds its lane.
+    pub(super) async fn keep(
         &mut self,
         queue: QueueId,
         claim: Claim,
-        head: &Head,
-        standing: &Standing,
+        [first, head]: [&Head; 2],
+        outcome: &StoredOutcome,
     ) -> sqlx::Result<bool> {
         // Only under our claim: a worker that has lost it must not overwrite what its successor found. Nor the new
         // budget that an operator has given it meanwhile.
@@ -214,50 +240,60 @@ impl Tx<'_> {
             own_head!(),
             ") RETURNING 1"
         );
-        let standing = &self.store.spell_standing(standing);
-        let kept = self
-            .on_own_head(keep, queue, claim, head)
-            .bind(standing.fate.lane(claim.lane))
-            .bind(standing.fate.state())
-            .bind(standing.attempts)
-            .bind(standing.failures)
-            .bind(standing.error.as_deref())
-            .bind(head.history.after(head.failures, standing))
+        let outcome = &self.store.spell_outcome(outcome);
+        let kept = own(self.query(keep).bind(head.id), queue, claim, first)
+            .bind(outcome.state.lane(claim.lane))
+            .bind(outcome.state.column())
+            .bind(outcome.attempts)
+            .bind(outcome.failures)
+            .bind(outcome.error.as_deref())
+            .bind(head.history.after(head.failures, outcome))
             .bind(head.failures)
             .bind(head.retries)
             .count()
             .await?;
-        if kept == 0 || !standing.fate.holds_key() {
-            return Ok(false);
-        }
-        self.release(queue, claim, &standing.fate).await.map(|()| true)
+        Ok(kept > 0 && outcome.state.holds_key())
+    }
+
+    pub(super) async fn set_solo_runs(&mut self, head: &Head, runs: i32) -> sqlx::Result<()> {
+        self.query("UPDATE omnibox.messages SET solo_runs = $2 WHERE id = $1")
+            .bind(head.id)
+            .bind(runs)
+            .run()
+            .await
+    }
+}
+
+impl Store {
+    /// As [`Tx::remark`].
+    pub(crate) async fn remark(&self, queue: QueueId, claim: Claim, head: &Head, mark: Uuid) -> Result<()> {
+        transact!(self, Worker, |tx| tx.remark(queue, claim, head, mark).await?)
+    }
+
+    pub(crate) async fn count_solo_run(&self, head: &Head) -> Result<()> {
+        transact!(self, Worker, |tx| tx.set_solo_runs(head, head.solo_runs + 1).await?)
     }
 
     /// Writes, ahead of a call that must not be repeated, what is to stand if nothing is written after it.
     /// Returns whether the call may be made.
     pub(crate) async fn spend(
-        &mut self,
+        &self,
         queue: QueueId,
         claim: Claim,
         head: &Head,
-        standing: &Standing,
-    ) -> sqlx::Result<bool> {
+        outcome: &StoredOutcome,
+    ) -> Result<bool> {
         let spend = concat!(
             "UPDATE omnibox.messages SET lane = $7, state = $8, attempts = $9, error = $10
              WHERE state = 'waiting' AND retries = $11 AND id IN (SELECT id",
             own_head!(),
             ") RETURNING 1"
         );
-        let query = self.on_own_head(spend, queue, claim, head).bind(standing.fate.lane(claim.lane));
-        let query = query.bind(standing.fate.state()).bind(standing.attempts).bind(standing.error.as_deref());
-        Ok(query.bind(head.retries).count().await? > 0)
-    }
-
-    pub(crate) async fn set_solo_runs(&mut self, head: &Head, runs: i32) -> sqlx::Result<()> {
-        self.query("UPDATE omnibox.messages SET solo_runs = $2 WHERE id = $1")
-            .bind(head.id)
-            .bind(runs)
-            .run()
-            .await
+        transact!(self, Worker, |tx| {
+            let query = tx.on_own_head(spend, queue, claim, head).bind(outcome.state.lane(claim.lane));
+            let query =
+                query.bind(outcome.state.column()).bind(outcome.attempts).bind(outcome.error.as_deref());
+            query.bind(head.retries).count().await? > 0
+        })
     }
 }

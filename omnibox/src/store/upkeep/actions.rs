@@ -23,7 +23,7 @@ pub struct Action {
 }
 
 /// An action that may take many transactions. Each adds what it did to the one record.
-pub(crate) struct Deed {
+pub(crate) struct AuditEntry {
     pub actor: String,
     pub action: &'static str,
     pub subject: String,
@@ -31,16 +31,16 @@ pub(crate) struct Deed {
 }
 
 impl Tx<'_> {
-    pub(crate) async fn record(&mut self, deed: &mut Deed, affected: usize) -> sqlx::Result<()> {
-        if let Some(id) = deed.id {
+    pub(crate) async fn record(&mut self, audit: &mut AuditEntry, affected: usize) -> sqlx::Result<()> {
+        if let Some(id) = audit.id {
             let query = self.query("UPDATE omnibox.actions SET affected = affected + $2 WHERE id = $1");
             return query.bind(id).bind(affected as i64).run().await;
         }
-        let [actor, subject] = [&deed.actor, &deed.subject].map(|text| self.store.storable(text));
-        deed.id = self
+        let [actor, subject] = [&audit.actor, &audit.subject].map(|text| self.store.storable(text));
+        audit.id = self
             .query("INSERT INTO omnibox.actions (at, actor, action, subject, affected) VALUES ({now}, $1, $2, $3, $4) RETURNING id")
             .bind(actor)
-            .bind(deed.action)
+            .bind(audit.action)
             .bind(subject)
             .bind(affected as i64)
             .optional(|row| row.get(0))

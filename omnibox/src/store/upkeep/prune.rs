@@ -23,7 +23,7 @@ const REPLICA_AGE: Duration = Duration::from_hours(24);
 const MOST_PARTITIONS: usize = 8;
 
 /// Seconds from now to that long ago. A far greater age would overflow the database's time.
-fn ago(age: Duration) -> f64 {
+pub(in crate::store) fn ago(age: Duration) -> f64 {
     -age.min(MAX_DELAY).as_secs_f64()
 }
 
@@ -103,7 +103,7 @@ impl Store {
         self.prune_with(delete, age).await
     }
 
-    /// Deletes old actions and lost ranges, and what crashed processes have left.
+    /// Deletes old actions and lost ranges, and what replays and crashed processes have left.
     pub(crate) async fn prune_records(&self) -> Result<usize> {
         let actions = "DELETE FROM omnibox.actions WHERE at < {now+ $1}
             AND id IN (SELECT id FROM omnibox.actions ORDER BY id LIMIT $2) RETURNING 1";
@@ -111,7 +111,18 @@ impl Store {
             SELECT stream, number, low, high FROM omnibox.losses WHERE found_at < {now+ $1} LIMIT $2) RETURNING 1";
         let replicas = "DELETE FROM omnibox.replicas WHERE (id, queue) IN (
             SELECT id, queue FROM omnibox.replicas WHERE alive_until < {now+ $1} LIMIT $2) RETURNING 1";
-        Ok(self.prune_with(actions, RECORD_AGE).await?
+        let replay_keys = "DELETE FROM omnibox.replay_keys WHERE (replay, lane) IN (SELECT replay, lane FROM omnibox.replay_keys
+            WHERE replay = (SELECT id FROM omnibox.replays WHERE prunable_at < {now+ $1}
+                            AND EXISTS (SELECT 1 FROM omnibox.replay_keys WHERE replay = id) LIMIT 1) LIMIT $2) RETURNING 1";
+        let replays = "DELETE FROM omnibox.replays WHERE id IN (SELECT id FROM omnibox.replays WHERE prunable_at < {now+ $1}
+            AND NOT EXISTS (SELECT 1 FROM omnibox.replay_keys WHERE replay = id) LIMIT $2) RETURNING 1";
+        let mut of_replays = 0;
+        while let pruned @ 1.. = self.prune_with(replay_keys, Duration::ZERO).await? {
+            of_replays += pruned;
+        }
+        Ok(of_replays
+            + self.prune_with(replays, Duration::ZERO).await?
+            + self.prune_with(actions, RECORD_AGE).await?
             + self.prune_with(losses, RECORD_AGE).await?
             + self.prune_with(replicas, REPLICA_AGE).await?)
     }

@@ -29,10 +29,11 @@ pub(crate) struct Salts {
 }
 
 impl Tx<'_> {
-    /// Gives a queue in its present era, and whether it is paused. It stays so until this transaction ends.
+    /// Gives a queue in its present generation, and whether it is paused. It stays so until this transaction ends.
     pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<Option<(QueueId, bool)>> {
-        let query =
-            self.query("SELECT {era}, paused_at IS NOT NULL FROM omnibox.queues WHERE id = $1 {for update}");
+        let query = self.query(
+            "SELECT {generation}, paused_at IS NOT NULL FROM omnibox.queues WHERE id = $1 {for update}",
+        );
         query.bind(queue.0).optional(|row| Ok((QueueId(queue.0, row.get(0)?), row.get(1)?))).await
     }
 
@@ -57,7 +58,7 @@ impl Tx<'_> {
     ) -> sqlx::Result<i64> {
         self.query(
             "INSERT INTO omnibox.replicas AS own (id, queue, name, alive_until, working, stamp) VALUES ($1, $2, $3, {now+ $4}, $5, 1)
-             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until, working = $5, stamp = own.stamp + 1
+             ON CONFLICT (id, queue) DO UPDATE SET alive_until = excluded.alive_until, working = $5, stamp = own.stamp + 1, slowdowns = NULL
              RETURNING stamp",
         )
         .bind(process.id)
@@ -116,9 +117,14 @@ impl Tx<'_> {
             );
             self.query(&delete).bind(queue.0).run().await?;
         }
-        for table in ["streams", "holds", "gaps", "layouts", "relays", "replicas"] {
+        for table in ["streams", "holds", "gaps", "deferred", "passed_over", "layouts", "relays", "replicas"]
+        {
             self.query(&format!("DELETE FROM omnibox.{table} WHERE queue = $1")).bind(queue.0).run().await?;
         }
+        self.query("UPDATE omnibox.replays SET prunable_at = {now} WHERE queue = $1")
+            .bind(queue.0)
+            .run()
+            .await?;
         self.query("DELETE FROM omnibox.chores WHERE name = $1").bind(queue.marks_chore()).run().await?;
         self.query("DELETE FROM omnibox.queues WHERE id = $1").bind(queue.0).run().await
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     Error, Result,
-    store::{Deed, Tx},
+    store::{AuditEntry, Tx},
 };
 
 /// What the history calls a database that a process has found gone back.
@@ -12,7 +12,7 @@ pub(crate) const WENT_BACK: &str = "found the database gone back";
 const LACKS_KEYS: &str = "EXISTS (
     SELECT FROM pg_class JOIN pg_namespace AS schema ON schema.oid = relnamespace
     WHERE nspname = $1
-        AND relname IN ('log', 'delayed', 'queues', 'replicas', 'relays', 'gaps', 'streams', 'partitions', 'marks', 'messages', 'holds')
+        AND relname IN ('log', 'delayed', 'queues', 'replicas', 'relays', 'gaps', 'deferred', 'streams', 'partitions', 'marks', 'messages', 'holds')
         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary AND indisvalid))";
 
 /// It may fill tables that it has not dropped, or ours before the application's.
@@ -42,6 +42,7 @@ impl Tx<'_> {
     }
 
     pub(crate) async fn record_going_back(&mut self, process: &str, queue: String) -> sqlx::Result<()> {
-        self.record(&mut Deed { actor: process.into(), action: WENT_BACK, subject: queue, id: None }, 0).await
+        self.record(&mut AuditEntry { actor: process.into(), action: WENT_BACK, subject: queue, id: None }, 0)
+            .await
     }
 }

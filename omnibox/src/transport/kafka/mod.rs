@@ -28,7 +28,7 @@ use rdkafka::{
 pub use security::{OAuthToken, Sasl, Tls};
 pub use settings::Kafka;
 
-use self::{batches::Batches, producer::Alone, setup::Setup};
+use self::{batches::Batches, partitioner::Partitioner, producer::Alone, setup::Setup};
 use super::{Broker, Membership, Reports, Sink, Subscription, TopicFacts, TopicOffsets, Transport};
 pub use crate::message::Format;
 use crate::{
@@ -39,12 +39,14 @@ use crate::{
 struct Connected {
     settings: Arc<Kafka>,
     alone: Alone,
+    partitioner: Partitioner,
 }
 
 impl From<Kafka> for Transport {
     fn from(settings: Kafka) -> Self {
         let settings = Arc::new(settings);
-        Self(Arc::new(Connected { alone: Alone::new(settings.clone()), settings }))
+        let partitioner = Partitioner::of(&settings.producer());
+        Self(Arc::new(Connected { alone: Alone::new(settings.clone()), settings, partitioner }))
     }
 }
 
@@ -79,6 +81,10 @@ impl Broker for Connected {
     async fn layout(&self, topic: &str) -> Result<Option<Layout>> {
         let (client, topic) = (self.alone.client(), self.settings.on_broker(topic).into_owned());
         self.ask(move |_| extent::layout(client?.client(), &topic)).await
+    }
+
+    fn partition(&self, record: &Record) -> Option<i32> {
+        Some(native::partition(self.partitioner, record.key()?, record.layout.as_ref()?.partitions))
     }
 
     async fn ends(&self, layout: &Layout) -> Result<Vec<i64>> {

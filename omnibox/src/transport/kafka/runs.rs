@@ -49,7 +49,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const BATCH_RECORDS: usize = 10_000;
 /// More than a request and its batch, and than a record, take on the wire beside their contents.
 const BATCH_OVERHEAD: usize = 1024;
-const RECORD_OVERHEAD: Load = Load { records: 0, bytes: 64 };
+const RECORD_OVERHEAD: usize = 64;
 
 struct Flight {
     lane: Lane,
@@ -86,7 +86,7 @@ struct Book {
 
 impl Book {
     fn begin(&mut self, lane: Lane, tickets: Vec<usize>, load: Load) -> usize {
-        self.room = self.room - load;
+        self.room -= load;
         self.begun += 1;
         let flight = Flight { lane, unacknowledged: tickets.len(), tickets, load, since: Instant::now() };
         self.flights.insert(self.begun, flight);
@@ -106,7 +106,7 @@ impl Book {
     }
 
     fn end(&mut self, Flight { lane, tickets, load, .. }: Flight, result: Result<i32, Unsent>) {
-        self.room = self.room + load;
+        self.room += load;
         match result {
             Ok(partition) => {
                 self.partitions.insert(lane, (partition, Instant::now()));
@@ -209,7 +209,7 @@ impl Runs {
     fn take(&self, Run { lane, records }: &Run<'_>) -> Option<Queued> {
         let Worker { producer, book } = &*self.worker;
         // Only this thread takes room away.
-        let (room, partition) = {
+        let (mut room, partition) = {
             let book = book.lock();
             (book.room, book.partition_of(*lane))
         };
@@ -217,14 +217,14 @@ impl Runs {
         let written = records.iter().map(|(_, record)| producer.place(record)).take_while(|placed| {
             let goes = std::mem::take(&mut is_first)
                 || partition.is_some_and(|known| placed.partition.is_none_or(|own| own == known));
-            goes && left.take(Load::of(&placed.record) + RECORD_OVERHEAD)
+            goes && left.take(Load { records: 1, bytes: placed.record.size() + RECORD_OVERHEAD })
         });
         let written = Vec::from_iter(written.map(Placed::into_owned));
         let topic = producer.settings.on_broker(&written.first()?.record.topic).into_owned();
         let (mut book, tickets) = (book.lock(), records[..written.len()].iter().map(|each| each.0).collect());
+        room -= left;
         // After a failure, the producer may hold records that the book has written off.
-        let number =
-            matches!(book.phase, Phase::Open { .. }).then(|| book.begin(*lane, tickets, room - left))?;
+        let number = matches!(book.phase, Phase::Open { .. }).then(|| book.begin(*lane, tickets, room))?;
         Some(Queued { number, place: partition.map(|partition| (topic, partition)), records: written })
     }
 }

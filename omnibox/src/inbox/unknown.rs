@@ -4,80 +4,68 @@ use std::{collections::HashSet, time::Instant};
 
 use tokio::sync::Mutex;
 
-use super::{Dispatcher, plan::DOWNSTREAM};
 use crate::{
     Result,
     message::{Kind, Message, Registration},
     outcome::storable,
     router::{Resolution, from_source},
-    store::{Fate, Standing, transact},
+    store::{QueueId, Store, StoredState, transact},
 };
 
 type Routes = HashSet<(String, Registration)>;
 
-/// The routes of all the group's binaries, and when they were read.
-#[derive(Default)]
-pub(super) struct Registered(Mutex<Option<(Instant, Routes)>>);
+pub(super) struct Unknown {
+    store: Store,
+    group: QueueId,
+    /// The routes of all the group's binaries, and when they were read.
+    registered: Mutex<Option<(Instant, Routes)>>,
+}
 
-impl Dispatcher {
+impl Unknown {
+    pub(super) fn new(store: Store, group: QueueId) -> Self {
+        Self { store, group, registered: Mutex::default() }
+    }
+
     /// How to store a message that came at `came_at` and resolved to no handler. `None` is to skip it.
-    pub(super) async fn place_unknown(
+    pub(super) async fn place(
         &self,
         message: &Message,
         resolution: Resolution,
         came_at: Instant,
-    ) -> Result<Option<(Fate, String)>> {
+    ) -> Result<Option<(StoredState, String)>> {
         let topic = &message.record.topic;
         let registered = self.registered_as(message, came_at).await?;
         let awaited = resolution == Resolution::UnknownVersion || registered.is_some();
-        let (fate, reason) = match message.kind() {
+        let (state, reason) = match message.kind() {
             Kind::Tombstone if awaited => {
-                (Fate::needing(topic.to_string()), "waits for a binary that handles tombstones".into())
+                (StoredState::needing(topic.to_string()), "waits for a binary that handles tombstones".into())
             }
             Kind::Event { event_type, version: Some(version) } if awaited && is_nameable(event_type) => (
-                Fate::needing(format!("{topic} {version} {}", registered.as_deref().unwrap_or(event_type))),
+                StoredState::needing(format!(
+                    "{topic} {version} {}",
+                    registered.as_deref().unwrap_or(event_type)
+                )),
                 format!("waits for a binary that handles version {version} of {event_type:?}"),
             ),
             Kind::Event { version: None, .. } if awaited => {
-                (Fate::Dead, "its schema_version header names no version".into())
+                (StoredState::Dead, "its schema_version header names no version".into())
             }
             Kind::Event { event_type, .. } if resolution != Resolution::IgnoredRest => {
-                (Fate::Unhandled, format!("no binary of the group handles {event_type:?}"))
+                (StoredState::Unhandled, format!("no binary of the group handles {event_type:?}"))
             }
             Kind::Event { .. } | Kind::Tombstone => return Ok(None),
         };
-        Ok(Some((fate, storable(&reason))))
-    }
-
-    /// Whether this binary can move a lane on whose head needs this route.
-    pub(super) fn knows(&self, needs: &str) -> bool {
-        if self.policy.intake.land_only {
-            return false;
-        }
-        let (route, source) =
-            needs.split_once('\n').map_or((needs, None), |(route, source)| (route, Some(source)));
-        let mut parts = route.splitn(3, ' ');
-        let topic = parts.next().unwrap_or_default();
-        let kind = match parts.next().zip(parts.next()) {
-            Some((version, event_type)) => Kind::Event { event_type, version: version.parse().ok() },
-            None => Kind::Tombstone,
-        };
-        needs.is_empty()
-            || needs.starts_with(DOWNSTREAM)
-            || matches!(
-                self.target.resolve_from(topic, kind, source),
-                Resolution::Handler(_) | Resolution::Ignored
-            )
+        Ok(Some((state, storable(&reason))))
     }
 
     /// The name under which some binary of the group had a handler for this by the time it came.
     async fn registered_as(&self, message: &Message, came_at: Instant) -> Result<Option<String>> {
-        let mut known = self.registered.0.lock().await;
+        let mut known = self.registered.lock().await;
         let (_, routes) = match known.take().filter(|(read_at, _)| *read_at > came_at) {
             Some(fresh) => known.insert(fresh),
             None => {
                 let read_at = Instant::now();
-                let routes = transact!(self.context.store, Read, |tx| tx.routes(self.queue).await?)?;
+                let routes = transact!(self.store, Read, |tx| tx.routes(self.group).await?)?;
                 known.insert((read_at, routes.into_iter().collect()))
             }
         };
@@ -96,11 +84,4 @@ impl Dispatcher {
 
 fn is_nameable(event_type: &str) -> bool {
     crate::schema::names::check_event_type(event_type).is_ok()
-}
-
-impl Standing {
-    /// Stored for a reason that is no failure of a handler.
-    pub(super) fn untried((attempts, failures): (i32, i32), fate: Fate, reason: String) -> Self {
-        Self { fate, attempts, failures, error: Some(reason) }
-    }
 }

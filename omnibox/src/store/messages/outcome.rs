@@ -8,7 +8,7 @@ use crate::message::Lane;
 
 /// What becomes of a message that is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum StoredState {
     /// Runs after `delay`, if it is its lane's head by then, on a binary that knows the route `needs`. Any
     /// knows the empty one. Routes share the workers evenly.
     Waiting {
@@ -24,7 +24,7 @@ pub(crate) enum Fate {
     Unhandled,
 }
 
-impl Fate {
+impl StoredState {
     pub(crate) fn after(delay: Duration) -> Self {
         Self::Waiting { delay, needs: String::new() }
     }
@@ -33,7 +33,7 @@ impl Fate {
         Self::Waiting { delay: Duration::ZERO, needs: route.into() }
     }
 
-    pub(super) fn state(&self) -> &'static str {
+    pub(super) fn column(&self) -> &'static str {
         match self {
             Self::Waiting { .. } => "waiting",
             Self::Dying(_) => "dying",
@@ -63,19 +63,26 @@ impl Fate {
     }
 }
 
-/// A message's fate, and what led to it.
+/// A message's state, and what led to it.
 #[derive(Clone, Debug)]
-pub(crate) struct Standing {
-    pub fate: Fate,
+pub(crate) struct StoredOutcome {
+    pub state: StoredState,
     pub attempts: i32,
     /// Transient ones included.
     pub failures: i32,
     pub error: Option<String>,
 }
 
-impl Default for Standing {
+impl StoredOutcome {
+    /// Stored for a reason that is no failure of a handler.
+    pub(crate) fn untried((attempts, failures): (i32, i32), state: StoredState, reason: String) -> Self {
+        Self { state, attempts, failures, error: Some(reason) }
+    }
+}
+
+impl Default for StoredOutcome {
     /// Never tried, and free to run.
     fn default() -> Self {
-        Self { fate: Fate::needing(""), attempts: 0, failures: 0, error: None }
+        Self { state: StoredState::needing(""), attempts: 0, failures: 0, error: None }
     }
 }

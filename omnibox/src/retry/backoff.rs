@@ -9,9 +9,9 @@ use super::backoff;
 use crate::{Error, Result, outcome::describe};
 
 /// Waits out an outage of the database or the broker, which no message is blamed for.
-pub(crate) struct Patience(ExponentialBackoff);
+pub(crate) struct Backoff(ExponentialBackoff);
 
-impl Patience {
+impl Backoff {
     pub(crate) fn new() -> Self {
         Self(backoff(Duration::from_millis(50), Duration::from_secs(1)))
     }
@@ -25,11 +25,11 @@ impl Patience {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut patience = Self::new();
+        let mut backoff = Self::new();
         loop {
             match attempt().await {
                 Ok(done) => return Some(done),
-                Err(error) => patience.wait(to, &error, stop).await.then_some(())?,
+                Err(error) => backoff.wait(to, &error, stop).await.then_some(())?,
             }
         }
     }

@@ -167,6 +167,10 @@ impl Tx<'_> {
             .one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
             .await?;
         let in_gaps = if in_gaps < EXACT_UP_TO { Count::exact(in_gaps) } else { Count::about(width) };
+        let deferred =
+            self.query("SELECT coalesce(sum(events - done), 0) FROM omnibox.deferred WHERE queue = $1");
+        let in_gaps = in_gaps.plus(Count::exact(deferred.bind(relay.0).value().await?));
+        let first = first.into_iter().chain(self.first_deferred(relay, None).await?).min();
         let oldest =
             self.query("SELECT created_at FROM omnibox.log WHERE position >= $1 ORDER BY position LIMIT 1");
         let oldest = oldest.bind(first.unwrap_or(position + 1)).optional(|row| row.get(0)).await?;

@@ -1,8 +1,8 @@
-//! A unit's era: how it begins, and what ends it.
+//! A component's generation: how it begins, and what ends it.
 
 use std::sync::Arc;
 
-use super::{run::Run, unit::Unit};
+use super::{component::Component, instance::Instance};
 use crate::{
     Error, Result,
     dispatch::{Context, Policy},
@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Era {
+pub(super) struct Generation {
     /// The group's first.
     pub queues: Vec<QueueId>,
     pub paused: bool,
@@ -19,13 +19,13 @@ pub(super) struct Era {
     retirement: i64,
 }
 
-impl Era {
+impl Generation {
     pub(super) fn unwitnessed(queues: Vec<QueueId>) -> Self {
         Self { queues, ..Self::default() }
     }
 
     /// Ends once a queue is paused or rewound, or the database has restarted or gone back.
-    pub(super) async fn end(&self, run: &Run) {
+    pub(super) async fn end(&self, instance: &Instance) {
         let stands = |rows: &[QueueRow]| {
             self.queues.iter().all(|queue| rows.iter().any(|row| row.id == *queue && row.paused_at.is_none()))
         };
@@ -33,12 +33,13 @@ impl Era {
             rows.iter().any(|row| row.id == self.queues[0] && row.stamp < Some(self.witnesses.stamp()))
         };
         let watch = async {
-            let mut roll = run.roll.subscribe();
-            while roll.changed().await.is_ok() && stands(&roll.borrow_and_update()) {
-                // The roll may only be older than the stamp.
-                if lacks_stamp(&roll.borrow()) {
-                    let _asked_again_next_time =
-                        transact!(run.shared.store, Read, |tx| tx.has_witnesses(&self.witnesses).await?);
+            let mut queues_read = instance.queues_read.subscribe();
+            while queues_read.changed().await.is_ok() && stands(&queues_read.borrow_and_update()) {
+                // The rows may only be older than the stamp.
+                if lacks_stamp(&queues_read.borrow()) {
+                    let _asked_again_next_time = transact!(instance.shared.store, Read, |tx| tx
+                        .has_witnesses(&self.witnesses)
+                        .await?);
                 }
             }
         };
@@ -46,11 +47,11 @@ impl Era {
     }
 }
 
-impl Unit {
-    /// Begins an era, after this one if there has been any.
-    pub(super) async fn enter(&self, run: &Run, last: Option<&Era>) -> Result<Era> {
+impl Component {
+    /// Begins a generation, after this one if there has been any.
+    pub(super) async fn enter(&self, instance: &Instance, last: Option<&Generation>) -> Result<Generation> {
         let (Context { store, process, .. }, Policy { role, name, concurrency, .. }) =
-            (&run.shared, self.policy());
+            (&instance.shared, self.policy());
         let queue = Queue::of(role.as_str(), name.to_string());
         let retired = || Error::UnknownQueue(format!("{queue} any more: it has been retired"));
         store.ensure_migrated().await?;
@@ -62,7 +63,7 @@ impl Unit {
             tx.ensure_whole(gone_back).await.map(|()| gone_back)?
         })?;
         store.check_sequences().await?;
-        let era = transact!(store, Write, |tx| {
+        let generation = transact!(store, Write, |tx| {
             if let Some(last) = last.filter(|_| gone_back) {
                 if tx.retirement(*role, name).await? > last.retirement {
                     return Err(retired());
@@ -71,27 +72,32 @@ impl Unit {
                 self.register(&mut tx).await?;
                 tx.record_going_back(&process.name, queue.to_string()).await?;
             }
-            let (mut era, mut stamps) = (Era::default(), Vec::new());
+            let (mut generation, mut stamps) = (Generation::default(), Vec::new());
             // The lock makes a pause either come first, or see this replica at work.
             for Policy { role, name, .. } in self.policies() {
                 let found = tx.find_queue(*role, name).await?.ok_or_else(retired)?;
                 let (queue, is_paused) = tx.lock_queue(found).await?.ok_or_else(retired)?;
-                era.queues.push(queue);
-                era.paused |= is_paused;
+                generation.queues.push(queue);
+                generation.paused |= is_paused;
             }
-            for &queue in &era.queues {
-                stamps.push(tx.enter(queue, process, !era.paused).await?);
+            for &queue in &generation.queues {
+                stamps.push(tx.enter(queue, process, !generation.paused).await?);
             }
-            (era.salts, era.retirement) = tx.lineage(era.queues[0]).await?;
-            Era {
-                witnesses: Arc::new(Witnesses::new(era.queues[0], process.id, stamps[0], *concurrency)),
-                ..era
+            (generation.salts, generation.retirement) = tx.lineage(generation.queues[0]).await?;
+            Generation {
+                witnesses: Arc::new(Witnesses::new(
+                    generation.queues[0],
+                    process.id,
+                    stamps[0],
+                    *concurrency,
+                )),
+                ..generation
             }
         })?;
         if gone_back {
             tracing::warn!(%queue, "the database has gone back in time; going on from what it has");
         }
-        Ok(era)
+        Ok(generation)
     }
 
     async fn register(&self, tx: &mut Tx<'_>) -> sqlx::Result<()> {

@@ -1,4 +1,4 @@
-//! A relay or a group through one run: it stops while it is paused, and starts afresh in each new era.
+//! A relay or a group in one instance of its service: it stops while it is paused, and starts afresh in each new generation.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{
-    era::Era,
-    run::{Run, finish},
+    generation::Generation,
+    instance::{Instance, finish},
 };
 use crate::{
     Error, Result, Transport,
@@ -15,7 +15,7 @@ use crate::{
     inbox::{Inbox, RegisteredGroup},
     observe::Labels,
     relay::{RegisteredRelay, Replica},
-    retry::Patience,
+    retry::Backoff,
     store::{QueueId, QueueRow, transact},
     transport::Loopback,
 };
@@ -24,23 +24,23 @@ use crate::{
 const LEAVE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// What is paused, resumed and started afresh as one.
-pub(super) enum Unit {
+pub(super) enum Component {
     Relay(Box<RegisteredRelay>, Transport),
     /// A group that reads the log itself has a relay for that.
     Group(Box<RegisteredGroup>, Transport, Option<Box<RegisteredRelay>>),
 }
 
-/// A unit from one start to one stop.
+/// A component from one start to one stop.
 #[derive(Clone, Default)]
-pub(super) struct Crew {
+pub(super) struct Parts {
     pub relay: Option<Arc<Replica>>,
     pub inbox: Option<Arc<Inbox>>,
 }
 
-/// `None` until it is known whether the unit runs. A paused one has an empty crew.
-pub(super) type Manned = Mutex<Option<Crew>>;
+/// `None` until it is known whether the component runs. A paused one has no parts.
+pub(super) type Current = Mutex<Option<Parts>>;
 
-impl Unit {
+impl Component {
     /// As they were registered. The group's first.
     pub(super) fn queues(&self) -> Vec<QueueId> {
         match self {
@@ -54,7 +54,7 @@ impl Unit {
     pub(super) fn policy(&self) -> &Policy {
         match self {
             Self::Relay(relay, _) => relay.policy(),
-            Self::Group(group, ..) => &group.policy,
+            Self::Group(group, ..) => &group.settings.policy,
         }
     }
 
@@ -64,19 +64,20 @@ impl Unit {
         std::iter::once(self.policy()).chain(feed)
     }
 
-    /// It works until `stop`.
-    pub(super) fn crew(&self, run: &Run, era: &Era, stop: &tokio_util::sync::CancellationToken) -> Crew {
-        let queues = &era.queues;
+    pub(super) fn group(&self) -> Option<&str> {
+        matches!(self, Self::Group(..)).then(|| &*self.policy().name)
+    }
+
+    pub(super) fn parts(&self, shared: &Context, generation: &Generation) -> Parts {
+        let queues = &generation.queues;
         let context = |Policy { role, name, .. }: &Policy, transport: &Transport| {
-            let labels = Labels::of_queue(run.shared.store.schema(), role.as_str(), name);
-            let stats = run.shared.stats.of_queue(*role, labels);
+            let labels = Labels::of_queue(shared.store.schema(), role.as_str(), name);
             Arc::new(Context {
-                stop: stop.clone(),
-                stats,
-                witnesses: era.witnesses.clone(),
-                salts: era.salts,
+                stats: shared.stats.of_queue(*role, labels),
+                witnesses: generation.witnesses.clone(),
+                salts: generation.salts,
                 system: transport.0.system(),
-                ..run.shared.clone()
+                ..shared.clone()
             })
         };
         let relay = |relay: &RegisteredRelay, queue, group, to: &Transport| {
@@ -84,16 +85,16 @@ impl Unit {
         };
         match self {
             Self::Relay(own, transport) => {
-                Crew { relay: Some(relay(own, queues[0], None, transport)), inbox: None }
+                Parts { relay: Some(relay(own, queues[0], None, transport)), inbox: None }
             }
             Self::Group(group, transport, feed) => {
                 let transport =
                     if feed.is_some() { Transport(Arc::new(Loopback::new())) } else { transport.clone() };
                 let relay = feed.as_ref().map(|feed| relay(feed, queues[1], Some(queues[0]), &transport));
-                Crew {
+                Parts {
                     relay,
                     inbox: Some(Arc::new(group.start(
-                        context(&group.policy, &transport),
+                        context(&group.settings.policy, &transport),
                         queues[0],
                         transport,
                     ))),
@@ -103,41 +104,50 @@ impl Unit {
     }
 
     /// Runs until the service stops.
-    pub(super) async fn supervise(&self, run: &Run, manned: &Manned) -> Result<()> {
+    pub(super) async fn supervise(&self, instance: &Instance, current: &Current) -> Result<()> {
         let mut last = None;
-        let ended = self.serve_each_era(run, manned, &mut last).await;
-        leave(run, last.map_or_else(|| self.queues(), |era| era.queues)).await;
+        let ended = self.serve_each_generation(instance, current, &mut last).await;
+        leave(instance, last.map_or_else(|| self.queues(), |generation| generation.queues)).await;
         ended
     }
 
-    async fn serve_each_era(&self, run: &Run, manned: &Manned, last: &mut Option<Era>) -> Result<()> {
-        let (stop, mut patience) = (&run.shared.stop, Patience::new());
+    async fn serve_each_generation(
+        &self,
+        instance: &Instance,
+        current: &Current,
+        last: &mut Option<Generation>,
+    ) -> Result<()> {
+        let (stop, mut backoff) = (&instance.shared.stop, Backoff::new());
         let (role, name) = (self.policy().role.as_str(), &*self.policy().name);
-        while let Some(entered) = stop.run_until_cancelled(Box::pin(self.enter(run, last.as_ref()))).await {
-            match entered.map(|era| &*last.insert(era)) {
-                Ok(era) if !era.paused => {
+        while let Some(entered) =
+            stop.run_until_cancelled(Box::pin(self.enter(instance, last.as_ref()))).await
+        {
+            match entered.map(|generation| &*last.insert(generation)) {
+                Ok(generation) if !generation.paused => {
                     let (Self::Relay(_, transport) | Self::Group(_, transport, _)) = self;
-                    stop.run_until_cancelled(run.topics.first_try(transport)).await;
-                    let served = self.serve(run, era, manned).await;
-                    *manned.lock() = None;
+                    stop.run_until_cancelled(instance.topics.first_try(transport)).await;
+                    let served = self.serve(instance, generation, current).await;
+                    *current.lock() = None;
                     served?;
-                    patience = Patience::new();
+                    backoff = Backoff::new();
                 }
-                Ok(Era { queues, .. }) => {
-                    if manned.lock().replace(Crew::default()).is_none() {
+                Ok(Generation { queues, .. }) => {
+                    if current.lock().replace(Parts::default()).is_none() {
                         tracing::warn!(role, name, "paused by an operator");
                     }
-                    let mut roll = run.roll.subscribe();
+                    let mut queues_read = instance.queues_read.subscribe();
                     let paused = |row: &QueueRow| {
                         row.paused_at.is_some() && queues.iter().any(|queue| row.id.is(*queue))
                     };
-                    let resumed =
-                        async { while roll.changed().await.is_ok() && roll.borrow().iter().any(paused) {} };
+                    let resumed = async {
+                        while queues_read.changed().await.is_ok() && queues_read.borrow().iter().any(paused) {
+                        }
+                    };
                     stop.run_until_cancelled(resumed).await;
                 }
                 // The tables are missing while they are restored.
                 Err(error @ (Error::Database(_) | Error::NotMigrated { .. })) => {
-                    _ = patience.wait("start", &error, stop).await
+                    _ = backoff.wait("start", &error, stop).await
                 }
                 Err(error) => return Err(error),
             }
@@ -145,17 +155,20 @@ impl Unit {
         Ok(())
     }
 
-    /// Works until the service stops, or the era ends.
-    async fn serve(&self, run: &Run, era: &Era, manned: &Manned) -> Result<()> {
-        let stop = run.shared.stop.child_token();
-        let (crew, _stop_if_dropped, mut tasks) =
-            (self.crew(run, era, &stop), stop.clone().drop_guard(), JoinSet::new());
-        crew.relay.iter().for_each(|relay| drop(tasks.spawn(relay.clone().run())));
-        crew.inbox.iter().for_each(|inbox| drop(tasks.spawn(inbox.clone().run())));
-        *manned.lock() = Some(crew);
+    /// Works until the service stops, or the generation ends.
+    async fn serve(&self, instance: &Instance, generation: &Generation, current: &Current) -> Result<()> {
+        let stop = instance.shared.stop.child_token();
+        let (parts, _stop_if_dropped, mut tasks) = (
+            self.parts(&Context { stop: stop.clone(), ..instance.shared.clone() }, generation),
+            stop.clone().drop_guard(),
+            JoinSet::new(),
+        );
+        parts.relay.iter().for_each(|relay| drop(tasks.spawn(relay.clone().run())));
+        parts.inbox.iter().for_each(|inbox| drop(tasks.spawn(inbox.clone().run())));
+        *current.lock() = Some(parts);
 
         let outdated = async {
-            era.end(run).await;
+            generation.end(instance).await;
             let Policy { role, name, .. } = self.policy();
             tracing::info!(
                 role = role.as_str(),
@@ -168,15 +181,15 @@ impl Unit {
             Some(ended) = tasks.join_next() => ended.map_err(Error::task).flatten(),
         };
         stop.cancel();
-        match ended.and(finish(&mut tasks, run.shutdown_timeout).await) {
-            Err(Error::ShutdownTimedOut) if !run.shared.stop.is_cancelled() => Ok(()),
+        match ended.and(finish(&mut tasks, instance.shutdown_timeout).await) {
+            Err(Error::ShutdownTimedOut) if !instance.shared.stop.is_cancelled() => Ok(()),
             ended => ended,
         }
     }
 }
 
-async fn leave(run: &Run, queues: Vec<QueueId>) {
-    let Context { store, process, .. } = &run.shared;
+async fn leave(instance: &Instance, queues: Vec<QueueId>) {
+    let Context { store, process, .. } = &instance.shared;
     let leave = async {
         transact!(store, Write, |tx| for queue in queues {
             tx.leave(queue, process).await?;

@@ -8,8 +8,8 @@ use std::{
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
+    component::{Component, Current},
     topics::Declared,
-    unit::{Manned, Unit},
 };
 use crate::{
     Error, Result,
@@ -19,19 +19,19 @@ use crate::{
     store::{QueueRow, transact},
 };
 
-/// How soon a pause, a resume or a new era is noticed.
-const ROLL_CALL: Duration = Duration::from_secs(1);
-const ROLL_CALL_DEADLINE: Duration = Duration::from_secs(10);
-/// A runtime that has not come back to the roll call for this long is blocked.
+/// How soon a pause, a resume or a new generation is noticed.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(10);
+/// A runtime that has not come back to the heartbeat for this long is blocked.
 const RUNTIME_STALL: Duration = Duration::from_mins(1);
 
-pub(super) struct Run {
-    /// What each unit's context is made from.
+pub(super) struct Instance {
+    /// What each component's context is made from.
     pub shared: Context,
-    pub units: Vec<(Arc<Unit>, Manned)>,
+    pub components: Vec<(Arc<Component>, Current)>,
     pub topics: Arc<Declared>,
     /// Every queue, as last read.
-    pub roll: watch::Sender<Vec<QueueRow>>,
+    pub queues_read: watch::Sender<Vec<QueueRow>>,
     pub shutdown_timeout: Duration,
 }
 
@@ -49,7 +49,7 @@ impl Drop for Unfinished<'_> {
     }
 }
 
-impl Run {
+impl Instance {
     pub(super) async fn until(self: &Arc<Self>, shutdown: impl Future) -> Result<()> {
         let Context { stop, health, store, .. } = &self.shared;
         let _stop_if_dropped = stop.clone().drop_guard();
@@ -59,18 +59,20 @@ impl Run {
         health.enter(Phase::Running);
 
         let (mut tasks, mut upkeep) = (JoinSet::new(), JoinSet::new());
-        for index in 0..self.units.len() {
-            let run = self.clone();
-            tasks.spawn(async move { run.units[index].0.supervise(&run, &run.units[index].1).await });
+        for index in 0..self.components.len() {
+            let instance = self.clone();
+            tasks.spawn(async move {
+                instance.components[index].0.supervise(&instance, &instance.components[index].1).await
+            });
         }
-        let run = self.clone();
+        let instance = self.clone();
         upkeep.spawn(async move {
-            let create_topics = Box::pin(run.topics.create(&run.shared.store));
+            let create_topics = Box::pin(instance.topics.create(&instance.shared.store));
             tokio::join!(
-                run.call_the_roll(),
+                instance.send_heartbeats(),
                 create_topics,
-                Box::pin(run.do_chores()),
-                Box::pin(run.measure())
+                Box::pin(instance.do_chores()),
+                Box::pin(instance.measure())
             )
             .0
         });
@@ -100,7 +102,7 @@ impl Run {
     }
 
     /// Says that this process is running, and reads what operators have changed.
-    async fn call_the_roll(&self) -> ! {
+    async fn send_heartbeats(&self) -> ! {
         let Context { store, process, health, .. } = &self.shared;
         let (duty, mut stayed) = (health.duty("the async runtime", RUNTIME_STALL), Instant::now());
         loop {
@@ -115,14 +117,14 @@ impl Run {
                     store.glance_at_queues(process.id).await
                 }
             };
-            // The units say what is wrong with a database that is out.
-            if let Ok(Ok(queues)) = tokio::time::timeout(ROLL_CALL_DEADLINE, call).await {
+            // The components say what is wrong with a database that is out.
+            if let Ok(Ok(queues)) = tokio::time::timeout(HEARTBEAT_DEADLINE, call).await {
                 health.database_answered();
-                self.roll.send_replace(queues);
+                self.queues_read.send_replace(queues);
                 stayed = if stay { Instant::now() } else { stayed };
             }
             duty.renew();
-            tokio::time::sleep(ROLL_CALL.min(process.lease / 4)).await;
+            tokio::time::sleep(HEARTBEAT.min(process.lease / 4)).await;
         }
     }
 }
