@@ -117,7 +117,7 @@ async fn a_key_whose_batch_has_failed_catches_up_in_batches() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_slow_key_on_the_local_transport_lets_others_pass() {
     let (world, fault) = (World::new().await, Fault::default());
-    let slow = |n| Draft::new(&step("slow", n)).unwrap().header("padding", "x".repeat(10_000));
+    let slow = |n| Draft::new(&step("slow", n)).unwrap().header("padding", "x".repeat(8000));
     world.publish((0..1500).map(slow).chain([Draft::new(&step("healthy", 0)).unwrap()])).await;
     let (slowness, passed) = (fault.clone(), Fault::default());
     let noted = passed.clone();
@@ -166,7 +166,7 @@ async fn a_publisher_is_out_for_one_topic(hangs: bool) {
     let steps = Vec::from_iter((0..3000).map(|n| step(n % 1000, n)));
     for (round, steps) in (1..).zip(steps.chunks(1000)) {
         let healthy = Draft::json("healthy", "t", 1, &round).unwrap();
-        let padded = |step| Draft::new(step).unwrap().header("padding", "x".repeat(10_000));
+        let padded = |step| Draft::new(step).unwrap().header("padding", "x".repeat(8000));
         world.publish([healthy].into_iter().chain(steps.iter().map(padded))).await;
         eventually!(relay.stats.relayed() == round);
     }

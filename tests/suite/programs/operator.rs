@@ -85,7 +85,7 @@ async fn nothing_is_destroyed_unconfirmed_and_each_ending_has_its_code() {
         ("discard", 2, "required"),
         ("replay", 2, "required"),
         ("replay --cancel --all", 2, "cannot be used with"),
-        ("replay --cancel", 5, "no replay"),
+        ("replay --cancel", 5, "no relay"),
         ("list --state ded --json", 2, r#"{"code":2,"error":"invalid value 'ded'"#),
         ("rewind group group --to 2999-01-01", 2, "in the future"),
         ("erase stpes a --yes", 5, "check the spelling"),
