@@ -37,6 +37,8 @@ enum Trouble {
     HeldKeys,
     /// Every tenth record is of a healthy type.
     Outage,
+    /// All are of one tenant, for the handler of the healthy ones.
+    Tenant,
 }
 
 /// The troubled records, and on a signal the healthy ones.
@@ -54,11 +56,13 @@ impl Feed {
         let (event_type, key) = match self.trouble {
             Trouble::Outage if number.is_multiple_of(10) => ("idle", number),
             Trouble::Outage => ("call", number),
+            Trouble::Tenant => ("order.placed", number),
             Trouble::HeldKeys => ("refused", number),
             Trouble::DeadKey | Trouble::None => ("refused", 0),
         };
         let record = Record::new(TOPIC, self.healthy[0].json()).with_key(format!("troubled {key}"));
-        record.with_event_type(event_type, 1)
+        let record = record.with_event_type(event_type, 1);
+if self.trouble == Trouble::Tenant { record.with_header("tenant_id", "north") } else { record }
     }
 }
 
@@ -87,8 +91,13 @@ impl Source for Feed {
 
 fn handlers(healthy: Counter, mended: Arc<AtomicBool>) -> Handlers<(), Postgres> {
     let on = |event_type| On::<Order>::any_version(TOPIC, event_type);
+    let is_back = mended.clone();
     Handlers::new()
         .handle_in_transaction(On::<Order>::event(TOPIC), move |order, tx, _| {
+            if order.tenant_id().is_some() {
+                let answer = if is_back.load(SeqCst) { Ok(()) } else { Err(HandlerError::transient("out")) };
+                return Box::pin(async { answer });
+            }
             healthy.add(1);
             Box::pin(async move { Ok(effects::insert(&mut **tx, &order).await?) })
         })
@@ -113,6 +122,7 @@ pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
         (Trouble::DeadKey, options.behind),
         (Trouble::HeldKeys, options.held),
         (Trouble::Outage, options.held),
+        (Trouble::Tenant, options.held),
         (Trouble::None, 0),
     ] {
         let (go_on, acknowledged) = Default::default();
@@ -137,7 +147,7 @@ async fn run(database: &Database, feed: Feed) -> Result<String> {
 
 async fn watch(feed: &Feed, calls: &Counter, mended: &AtomicBool, stats: &Stats) -> Result<String> {
     let (began, outage, healthy) =
-        (Instant::now(), feed.trouble == Trouble::Outage, feed.healthy.len() as u64);
+        (Instant::now(), matches!(feed.trouble, Trouble::Outage | Trouble::Tenant), feed.healthy.len() as u64);
     let taken_in = feed.count.saturating_sub(if outage { BUFFER } else { 0 });
     reach(async || Ok(feed.acknowledged.get()), taken_in, TICK).await?;
     let intake = began.elapsed();

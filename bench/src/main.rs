@@ -12,6 +12,7 @@ mod peer;
 mod producer;
 mod publish;
 mod relay;
+mod trouble;
 mod usage;
 mod wide;
 mod workload;
@@ -50,6 +51,7 @@ async fn main() -> Result<()> {
             Scenario::Idle => footprint::idle::measure(&server, &options).await?,
             Scenario::Memory => footprint::memory::measure(&server, &options).await?,
             Scenario::Wide => wide::measure(&server, &options).await?,
+            Scenario::Trouble => trouble::measure(&server, &options).await?,
             Scenario::Load => load::measure(&server, &options).await?,
         }
     }

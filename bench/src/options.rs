@@ -41,6 +41,9 @@ pub(crate) struct Options {
     /// Keys that `load` holds, and messages that meet its outage.
     #[arg(long, default_value_t = 100_000, value_parser = count())]
     pub held: u64,
+    /// Keys that `trouble` holds, and events that it replays.
+    #[arg(long, default_value_t = 3_000_000, value_parser = count())]
+    pub troubled: u64,
     #[command(flatten)]
     pub workload: Workload,
 }
@@ -63,6 +66,8 @@ pub(crate) enum Scenario {
     Wide,
     /// Healthy keys beside a dead key, many held keys and an outage. It runs once, and only if named.
     Load,
+    /// A relay's healthy topic beside leaderless partitions, many held keys and a replay. It runs once, and only if named.
+    Trouble,
 }
 
 /// Leaves every client some work.

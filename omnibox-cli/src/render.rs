@@ -23,38 +23,8 @@ pub(crate) fn message_row(message: &StoredMessage) -> [String; 9] {
     ]
 }
 
-/// All but the payload, the headers and the setbacks.
-pub(crate) fn message_json(message: &StoredMessage) -> Value {
-    json!({
-        "number": message.number,
-        "queue": message.queue,
-        "state": message.state,
-        "holds_key": message.holds_key,
-        "topic": message.record().topic(),
-        "key": text::bytes_json(message.record().key()),
-        "event_type": message.event_type,
-        "event_id": message.event_id(),
-        "attempts": message.attempts,
-        "stored_at": message.stored_at,
-        "error": message.error,
-    })
-}
-
 pub(crate) fn event_json(event: &LoggedEvent, payload: bool) -> Value {
-    let record = &event.record;
-    let mut json = json!({
-        "position": event.position,
-        "event_id": event.id,
-        "published_at": event.published_at,
-        "topic": record.topic(),
-        "key": text::bytes_json(record.key()),
-        "event_type": record.event_type(),
-    });
-    if payload {
-        json["headers"] = text::headers_json(record);
-        json["value"] = text::bytes_json(record.value());
-    }
-    json
+    if payload { event.to_full_json() } else { json!(event) }
 }
 
 pub(crate) fn event_row(

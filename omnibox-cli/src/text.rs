@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use comfy_table::{Table, presets::NOTHING};
 use omnibox::Record;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Controls, and the marks that reorder or break a line.
 fn is_unsafe(letter: char) -> bool {
@@ -39,21 +39,8 @@ pub(crate) fn bytes(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| format!("0x{}", hex::encode(bytes)), Into::into)
 }
 
-/// A string for text, and `{"hex": …}` for other bytes.
-pub(crate) fn bytes_json(bytes: Option<&[u8]>) -> Value {
-    json!(
-        bytes.map(
-            |bytes| str::from_utf8(bytes).map_or_else(|_| json!({"hex": hex::encode(bytes)}), Into::into)
-        )
-    )
-}
-
 pub(crate) fn key(record: &Record) -> String {
     record.key().map_or("-".into(), bytes)
-}
-
-pub(crate) fn headers_json(record: &Record) -> Value {
-    record.headers().iter().map(|(name, value)| json!([bytes_json(Some(name)), bytes_json(value)])).collect()
 }
 
 /// For a cell of a table.

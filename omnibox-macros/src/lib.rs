@@ -1,5 +1,6 @@
 //! The macros of omnibox. Use them through that crate, which documents them.
 
+mod argument;
 mod event;
 mod handler;
 mod library;

@@ -7,6 +7,12 @@ use syn::{
     parse::{Parse, ParseStream},
 };
 
+/// What an argument of this type takes, and the examples of each.
+const KIND: &str = "a string, or a constant that is one";
+pub(crate) const TOPIC: (&str, &str) = (KIND, r#""orders""#);
+pub(crate) const EVENT_TYPE: (&str, &str) = (KIND, r#""order.placed""#);
+pub(crate) const SOURCE: (&str, &str) = (KIND, r#""shop""#);
+
 pub(crate) enum Name {
     Literal(LitStr),
     Constant(Path),

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     console::{Caution, Console},
     failure::Failure,
-    filters::{MessageFilter, State},
+    filters::MessageFilter,
     render, text,
 };
 
@@ -32,17 +32,13 @@ pub(crate) enum Change {
 }
 
 impl Clear {
-    pub(crate) async fn run(mut self, change: Change, console: &Console) -> Result<(), Failure> {
-        // Those that wait behind a dead one are healthy.
-        if self.numbers.is_empty() && self.filter.state.is_empty() {
-            self.filter.state.push(State::Dead);
-        }
+    pub(crate) async fn run(self, change: Change, console: &Console) -> Result<(), Failure> {
         let (mut which, admin) = (self.filter.messages()?, console.admin().await?);
         if !self.numbers.is_empty() {
             which = which.numbers(self.numbers);
         }
         // What comes while the operator reads the question is not agreed to.
-        which = which.up_to(admin.highest_number().await?);
+        which = which.or_dead().up_to(admin.highest_number().await?);
         let apply = async |admin: &Admin| match change {
             Change::Retry => admin.retry(which.clone()).await,
             Change::Discard => admin.discard(which.clone()).await,
@@ -60,13 +56,11 @@ impl Clear {
                     &self.caution,
                     &format!("delete {} for good ({which})", text::count(count, "message")),
                 )?;
-                if !self.caution.yes && apply(&admin.dry_run()).await? > count {
-                    return Err(Failure::Unconfirmed(
-                        "more messages match than when you were asked; nothing was changed".into(),
-                    ));
-                }
             }
-            count = apply(&admin).await?;
+            count = match change {
+                Change::Discard if !self.caution.yes => admin.discard_at_most(which.clone(), count).await?,
+                _ => apply(&admin).await?,
+            };
         }
         if count == 0 {
             let exists = change == Change::Retry && !admin.messages(which.clone(), 1).await?.is_empty();

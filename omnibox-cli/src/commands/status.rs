@@ -37,13 +37,7 @@ impl Status {
         console.answer(json, || lines(&status, &lags, console))?;
         // What the database knows is worth having while the broker is out.
         asked?;
-        let leaderless = |relay: &RelayStatus| relay.leader.is_none() && relay.backlog.value > 0;
-        if self.check
-            && (status.queues().any(|queue| queue.dead.value > 0) || status.relays.iter().any(leaderless))
-        {
-            return Err(Failure::NeedsAttention);
-        }
-        Ok(())
+        if self.check && status.needs_operator() { Err(Failure::NeedsAttention) } else { Ok(()) }
     }
 }
 

@@ -50,7 +50,7 @@ impl List {
             let page = admin.messages(which.clone().after(after), room + 1).await?;
             more = page.len() > room;
             for message in page.iter().take(room) {
-                json.push(render::message_json(message));
+                json.push(json!(message));
                 rows.push(render::message_row(message));
                 after = message.number;
             }
@@ -73,15 +73,8 @@ impl Show {
             Failure::NotFound(format!("no message {} is stored; it may have been handled since", self.number))
         })?;
         let (partition, offset) = (message.partition(), message.offset());
-        let (record, mut json) = (message.record(), render::message_json(&message));
-        let place = matches!(message.queue, Queue::Group(_)).then_some(());
-        json["partition"] = json!(place.and(Some(partition)));
-        json["offset"] = json!(place.and(Some(offset)));
-        json["headers"] = text::headers_json(record);
-        json["value"] = text::bytes_json(record.value());
-        json["history"] = json!(message.setbacks);
-
-        console.answer(json, || {
+        let (record, place) = (message.record(), matches!(message.queue, Queue::Group(_)).then_some(()));
+        console.answer(message.to_full_json(), || {
             let holds = if message.holds_key { "" } else { ", and holds no key" };
             let mut lines = vec![
                 format!("Message {} is {} in {}{holds}.", message.number, message.state, message.queue),

@@ -6,13 +6,7 @@ use omnibox::admin::{
 };
 use serde_json::json;
 
-use crate::{
-    console::Console,
-    failure::Failure,
-    filters::KeyArguments,
-    render::{event_json, message_json},
-    text,
-};
+use crate::{console::Console, failure::Failure, filters::KeyArguments, text};
 
 #[derive(clap::Args)]
 pub(crate) struct Why {
@@ -23,22 +17,11 @@ pub(crate) struct Why {
 impl Why {
     pub(crate) async fn run(self, console: &Console) -> Result<(), Failure> {
         let found = console.admin().await?.why(&self.key.topic, self.key.key()?).await?;
-        let Explanation { at, holds, latest, delayed, stopped, slowdowns, .. } = &found;
-        let hold = |hold: &Hold| {
-            let commands: Vec<_> = cures(hold, console).into_iter().map(|(_, command)| command).collect();
-            json!({"message": message_json(&hold.message), "waits_for": hold.waits_for, "behind": hold.behind, "commands": commands})
-        };
-        let json = json!({
-            "at": at,
-            "holds": Vec::from_iter(holds.iter().map(hold)),
-            "latest": latest.as_ref().map(|latest| json!({
-                "event": event_json(&latest.event, false),
-                "whereabouts": Vec::from_iter(latest.whereabouts.iter().map(|(queue, state)| json!({"queue": queue, "state": state}))),
-            })),
-            "delayed": delayed,
-            "stopped": stopped,
-            "slowdowns": Vec::from_iter(slowdowns.iter().map(|(queue, slowdown)| json!({"queue": queue, "slowdown": slowdown}))),
-        });
+        let (Explanation { holds, latest, delayed, .. }, mut json) = (&found, json!(found));
+        for (index, hold) in holds.iter().enumerate() {
+            json["holds"][index]["commands"] =
+                cures(hold, console).into_iter().map(|(_, command)| command).collect();
+        }
         console.answer(json, || lines(&found, console))?;
         if holds.iter().any(|hold| hold.waits_for == Wait::Operator) {
             return Err(Failure::NeedsAttention);
@@ -136,11 +119,10 @@ fn hold_lines(
 }
 
 /// What each command is for, and the command.
-fn cures(Hold { message, waits_for, .. }: &Hold, console: &Console) -> Vec<(&'static str, String)> {
+fn cures(hold @ Hold { message, waits_for, .. }: &Hold, console: &Console) -> Vec<(&'static str, String)> {
     let number = message.number.to_string();
     let retry = if *waits_for == Wait::Operator { "Once the cause is fixed:" } else { "To try it at once:" };
-    let retry = (matches!(waits_for, Wait::Operator | Wait::Retry(_)) && message.error.is_some())
-        .then_some((retry, "retry"));
+    let retry = hold.can_be_retried().then_some((retry, "retry"));
     let cures = [Some(("To see it whole:", "show")), retry, Some(("To drop it for good:", "discard"))];
     cures
         .into_iter()

@@ -1,12 +1,17 @@
 //! The `#[event(..)]` attribute on the type. The library judges the names in it.
 
-use quote::ToTokens;
-use syn::{DeriveInput, Error, ExprPath, LitInt, Meta, Token, TypePath, meta::ParseNestedMeta, parse::Parse};
+use syn::{DeriveInput, Error, ExprPath, LitInt, Meta, TypePath};
 
-use crate::name::Name;
+use crate::{
+    argument::{self, Argument},
+    name::{EVENT_TYPE, Name, TOPIC},
+};
 
-const NAME: &str = "a string, or a constant that is one";
+const KNOWN: &str = "`topic`, `event_type`, `version`, `migrates_from`, `starts_anew` or `key`";
 const EXAMPLE: &str = r#"#[event(event_type = "order.placed", version = 1)]"#;
+
+type Arguments =
+    (Argument<Name>, Argument<Name>, Argument<LitInt>, Argument<TypePath>, Argument<()>, Argument<ExprPath>);
 
 pub(super) struct Attribute {
     pub topic: Option<Name>,
@@ -25,42 +30,32 @@ impl Attribute {
             return Err(Error::new(input.ident.span(), message));
         };
 
-        let (mut topic, mut event_type, mut migrates_from, mut key) = (None, None, None, None);
-        let (mut version, mut starts_anew) = (None::<LitInt>, None);
+        let (mut topic, mut event_type, mut version, mut migrates_from, mut starts_anew, mut key): Arguments =
+            Default::default();
         for attribute in &attributes {
             if !matches!(attribute.meta, Meta::List(_)) {
                 return Err(Error::new_spanned(&attribute.meta, format!("write `{EXAMPLE}`")));
             }
-            attribute.parse_nested_meta(|meta| match meta.path.to_token_stream().to_string().as_str() {
-                "topic" => set(&mut topic, &meta, NAME, r#""orders""#),
-                "event_type" => set(&mut event_type, &meta, NAME, r#""order.placed""#),
-                "version" => set(&mut version, &meta, "a whole number", "1"),
-                "migrates_from" => set(&mut migrates_from, &meta, "a type, without quotes", "OrderPlacedV1"),
-                "starts_anew" if meta.input.peek(Token![=]) => {
-                    Err(meta.error("`starts_anew` takes no value: write the word alone"))
+            attribute.parse_nested_meta(|meta| match &*argument::name(&meta) {
+                "topic" => topic.read(&meta, TOPIC),
+                "event_type" => event_type.read(&meta, EVENT_TYPE),
+                "version" => version.read(&meta, ("a whole number", "1")),
+                "migrates_from" => migrates_from.read(&meta, ("a type, without quotes", "OrderPlacedV1")),
+                "starts_anew" => starts_anew.read_word(&meta),
+                "key" => {
+                    key.read(&meta, ("a function (a field is marked with `#[event(key)]`)", "Self::order_id"))
                 }
-                "starts_anew" => {
-                    starts_anew = Some(meta.path);
-                    Ok(())
-                }
-                "key" => set(
-                    &mut key,
-                    &meta,
-                    "a function (a field is marked with `#[event(key)]`)",
-                    "Self::order_id",
-                ),
-                unknown => Err(meta.error(format!(
-                    "unknown argument `{unknown}`: use `topic`, `event_type`, `version`, `migrates_from`, \
-                     `starts_anew` or `key`"
-                ))),
+                _ => Err(argument::unknown(&meta, KNOWN)),
             })?;
         }
 
+        let (topic, migrates_from, starts_anew, key) =
+            (topic.value(), migrates_from.value(), starts_anew.place(), key.value());
         let missing = |name: &str, example: &str| {
             Error::new_spanned(first.path(), format!("`{name}` is missing: add `{name} = {example}`"))
         };
-        let event_type = event_type.ok_or_else(|| missing("event_type", r#""order.placed""#))?;
-        let version = version.ok_or_else(|| missing("version", "1"))?;
+        let event_type = event_type.value().ok_or_else(|| missing("event_type", r#""order.placed""#))?;
+        let version = version.value().ok_or_else(|| missing("version", "1"))?;
         // What is no `u32` becomes 0, which the library refuses with its rule for versions.
         let version = LitInt::new(&version.base10_parse::<u32>().unwrap_or(0).to_string(), version.span());
 
@@ -70,8 +65,8 @@ impl Attribute {
             let message = "an event cannot migrate from itself: name the type of the version before it";
             return Err(Error::new_spanned(previous, message));
         }
-        if let Some(word) = starts_anew.as_ref().filter(|_| migrates_from.is_some()) {
-            return Err(Error::new_spanned(
+        if let Some(word) = starts_anew.filter(|_| migrates_from.is_some()) {
+            return Err(Error::new(
                 word,
                 "a version that has `migrates_from` does not start anew: keep one of the two",
             ));
@@ -83,17 +78,4 @@ impl Attribute {
 /// The `#[event]` attributes among these.
 pub(super) fn events(attributes: &[syn::Attribute]) -> impl Iterator<Item = &syn::Attribute> {
     attributes.iter().filter(|attribute| attribute.path().is_ident("event"))
-}
-
-fn set<T: Parse>(slot: &mut Option<T>, meta: &ParseNestedMeta, kind: &str, example: &str) -> syn::Result<()> {
-    let name = meta.path.to_token_stream();
-    if slot.is_some() {
-        return Err(meta.error(format!("`{name}` is given twice: keep one")));
-    }
-    let message = || format!("`{name}` takes {kind}: write `{name} = {example}`");
-    let input = meta.value().map_err(|_| Error::new_spanned(&name, message()))?;
-    let start = input.span();
-    let value = input.parse().ok().filter(|_| input.is_empty() || input.peek(Token![,]));
-    *slot = Some(value.ok_or_else(|| Error::new(start, message()))?);
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{Admin, among};
 use crate::{
-    Result,
+    Error, Result,
     store::{AuditEntry, LostRange, Messages, Queue, QueueId, QueueRow, StoredMessage, Way, transact},
 };
 
@@ -48,6 +48,21 @@ impl Admin {
         let ids: String =
             few.iter().map(|message| format!(", {} id {}", message.queue, message.event_id())).collect();
         self.change(&which, Change::Discard, &mut self.audit("discard", format!("{which}{ids}"))).await
+    }
+
+    /// Like [`discard`](Self::discard), after a person has agreed to the `count` of a dry run. Limit `which` to the
+    /// [highest number](Self::highest_number) before that, so that what is stored meanwhile is left.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] if more match by now.
+    pub async fn discard_at_most(&self, which: impl Into<Messages>, count: u64) -> Result<u64> {
+        let which = which.into();
+        if self.dry_run().discard(which.clone()).await? > count {
+            return Err(Error::Refused(
+                "more messages match than when you were asked; nothing was changed".into(),
+            ));
+        }
+        self.discard(which).await
     }
 
     /// The highest number of any stored message; 0 if there is none.

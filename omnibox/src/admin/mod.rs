@@ -7,6 +7,7 @@ mod doctor;
 mod erase;
 mod events;
 mod import;
+mod json;
 mod messages;
 mod pruning;
 mod rewind;

@@ -89,6 +89,12 @@ impl Status {
         self.relays.iter().map(|relay| &relay.common).chain(&self.groups)
     }
 
+    /// Whether a message is dead, or a relay has a backlog and no leader.
+    pub fn needs_operator(&self) -> bool {
+        self.queues().any(|queue| queue.dead.value > 0)
+            || self.relays.iter().any(|relay| relay.leader.is_none() && relay.backlog.value > 0)
+    }
+
     /// How long before [`at`](Self::at) a time is.
     pub fn age_of(&self, time: DateTime<Utc>) -> std::time::Duration {
         (self.at - time).to_std().unwrap_or_default()

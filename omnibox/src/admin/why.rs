@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// All that this database knows of one topic and key.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// When it was asked, by the database's clock.
@@ -28,6 +28,7 @@ pub struct Explanation {
     /// Every relay, and the groups that consume the topic, of those that are paused or that no process runs.
     pub stopped: Vec<Stopped>,
     /// What relays and groups are holding back of the topic.
+    #[serde(serialize_with = "super::json::slowdowns")]
     pub slowdowns: Vec<(Queue, Slowdown)>,
 }
 
@@ -52,7 +53,7 @@ pub struct Stopped {
 }
 
 /// A stored message, and those of its key behind it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Hold {
     /// The first.
@@ -61,6 +62,13 @@ pub struct Hold {
     pub waits_for: Wait,
     /// How many more there are.
     pub behind: Count,
+}
+
+impl Hold {
+    /// Whether [`Admin::retry`] would do anything for it.
+    pub fn can_be_retried(&self) -> bool {
+        matches!(self.waits_for, Wait::Operator | Wait::Retry(_)) && self.message.error.is_some()
+    }
 }
 
 /// What must happen before work goes on.

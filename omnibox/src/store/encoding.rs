@@ -12,7 +12,7 @@ impl Store {
     pub(super) async fn learn_encoding(&self) -> Result<()> {
         if self.is_postgres() && self.0.has_unicode.get().is_none() {
             let ask = "SELECT current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')";
-            let answer = transact!(self, Report, |tx| tx.query(ask).one(|row| row.get(0)).await?)?;
+            let answer = transact!(self, Report, |tx| tx.query(ask).value().await?)?;
             self.0.has_unicode.get_or_init(|| answer);
         }
         Ok(())

@@ -94,11 +94,7 @@ impl Store {
             return Err(Error::setup("only PostgreSQL can partition the log"));
         }
         let size = i64::try_from(size).unwrap_or(i64::MAX);
-        transact!(self, Schema, |tx| tx
-            .query("SELECT omnibox.partition_log($1)")
-            .bind(size)
-            .one(|row| row.get(0))
-            .await?)
+        transact!(self, Schema, |tx| tx.query("SELECT omnibox.partition_log($1)").bind(size).value().await?)
     }
 
     /// Newer tables are accepted: during a rolling deploy the old binary still runs on them.

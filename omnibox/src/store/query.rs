@@ -29,8 +29,6 @@ bound_if!("postgres", ToPostgres<'q>:
 bound_if!("sqlite", ToSqlite<'q>: sqlx::Encode<'q, sqlx::Sqlite> + sqlx::Type<sqlx::Sqlite>);
 bound_if!("postgres", FromPostgres<'r>: sqlx::Decode<'r, sqlx::Postgres>);
 bound_if!("sqlite", FromSqlite<'r>: sqlx::Decode<'r, sqlx::Sqlite>);
-bound_if!("postgres", InPostgres<'r>: sqlx::ColumnIndex<sqlx::postgres::PgRow>);
-bound_if!("sqlite", InSqlite<'r>: sqlx::ColumnIndex<sqlx::sqlite::SqliteRow>);
 
 enum Bound<'c> {
     #[cfg(feature = "postgres")]
@@ -152,11 +150,17 @@ impl<'c> Query<'c> {
     pub(super) async fn values<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(
         self,
     ) -> sqlx::Result<Vec<T>> {
-        self.all(|row| row.get(0)).await
+        self.all(|row| row.first()).await
     }
 
     pub(super) async fn value<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(self) -> sqlx::Result<T> {
-        self.one(|row| row.get(0)).await
+        self.one(|row| row.first()).await
+    }
+
+    pub(super) async fn optional_value<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(
+        self,
+    ) -> sqlx::Result<Option<T>> {
+        Ok(self.values().await?.pop())
     }
 
     /// How many rows the statement returns.
@@ -172,22 +176,19 @@ impl<'c> Query<'c> {
 /// A row of either driver.
 pub(super) struct Row(pub(super) AnyRow);
 
-/// A column's name, or its place in the row.
-pub(super) trait Column: Copy + InPostgres<'static> + InSqlite<'static> {}
-impl Column for &str {}
-impl Column for usize {}
-
 impl Row {
     /// The statements are ours and so are the tables, so the column's type is not checked again.
-    pub(super) fn get<'r, T: FromPostgres<'r> + FromSqlite<'r>>(
-        &'r self,
-        column: impl Column,
-    ) -> sqlx::Result<T> {
+    pub(super) fn get<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self, column: &str) -> sqlx::Result<T> {
         each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(column))
     }
 
+    /// Of a statement that gives one column.
+    pub(super) fn first<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self) -> sqlx::Result<T> {
+        each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(0))
+    }
+
     /// From text.
-    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: impl Column) -> sqlx::Result<T> {
+    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> sqlx::Result<T> {
         serde_json::from_str(self.get(column)?).map_err(|error| sqlx::Error::Decode(error.into()))
     }
 }

@@ -111,13 +111,13 @@ impl Registration {
 }
 
 fn read_id(row: &Row) -> sqlx::Result<QueueId> {
-    Ok(QueueId(row.get(0)?, row.get(1)?))
+    Ok(QueueId(row.get("id")?, row.get("generation")?))
 }
 
 fn select_queues(process: Uuid) -> String {
     format!(
-        "SELECT id, {{generation}}, role, name, paused_at, rewinding_to, reads_log,
-            (SELECT stamp FROM omnibox.replicas AS own WHERE own.id = {{uuid {}}} AND own.queue = queues.id)
+        "SELECT id, {{generation}} AS generation, role, name, paused_at, rewinding_to, reads_log,
+            (SELECT stamp FROM omnibox.replicas AS own WHERE own.id = {{uuid {}}} AND own.queue = queues.id) AS stamp
          FROM omnibox.queues AS queues ORDER BY role DESC, name",
         process.simple()
     )
@@ -126,11 +126,11 @@ fn select_queues(process: Uuid) -> String {
 fn read_queue(row: &Row) -> sqlx::Result<QueueRow> {
     Ok(QueueRow {
         id: read_id(row)?,
-        queue: Queue::of(row.get(2)?, row.get(3)?),
-        paused_at: row.get(4)?,
-        rewinding_to: row.get(5)?,
-        reads_log: row.get(6)?,
-        stamp: row.get(7)?,
+        queue: Queue::of(row.get("role")?, row.get("name")?),
+        paused_at: row.get("paused_at")?,
+        rewinding_to: row.get("rewinding_to")?,
+        reads_log: row.get("reads_log")?,
+        stamp: row.get("stamp")?,
     })
 }
 
@@ -155,7 +155,7 @@ impl Tx<'_> {
         let query = self.query(
             "SELECT coalesce(max(id), 0) FROM omnibox.actions WHERE action = 'retire' AND subject = $1",
         );
-        query.bind(subject).one(|row| row.get(0)).await
+        query.bind(subject).value().await
     }
 
     pub(crate) async fn register(&mut self, role: Role, name: &str) -> sqlx::Result<QueueId> {
@@ -166,13 +166,14 @@ impl Tx<'_> {
         }
         let retirement = self.retirement(role, name).await?;
         let insert = self.query(
-            "INSERT INTO omnibox.queues (role, name, retirement) VALUES ($1, $2, $3) RETURNING id, {generation}",
+            "INSERT INTO omnibox.queues (role, name, retirement) VALUES ($1, $2, $3) RETURNING id, {generation} AS generation",
         );
         insert.bind(role.as_str()).bind(name).bind(retirement).one(read_id).await
     }
 
     pub(crate) async fn find_queue(&mut self, role: Role, name: &str) -> sqlx::Result<Option<QueueId>> {
-        let query = self.query("SELECT id, {generation} FROM omnibox.queues WHERE role = $1 AND name = $2");
+        let query = self
+            .query("SELECT id, {generation} AS generation FROM omnibox.queues WHERE role = $1 AND name = $2");
         query.bind(role.as_str()).bind(name).optional(read_id).await
     }
 
@@ -198,12 +199,12 @@ impl Tx<'_> {
         )
         .bind(queue.0)
         .all(|row| {
-            let route = match row.get(1)? {
-                "type" => Registration::Type(row.get(2)?),
+            let route = match row.get("kind")? {
+                "type" => Registration::Type(row.get("event_type")?),
                 "any type" => Registration::AnyType,
                 _ => Registration::Tombstones,
             };
-            Ok((row.get(0)?, route))
+            Ok((row.get("topic")?, route))
         })
         .await
     }
@@ -211,10 +212,13 @@ impl Tx<'_> {
     pub(crate) async fn streams(&mut self, queue: QueueId) -> sqlx::Result<Vec<(String, StreamId)>> {
         let query = self.query(
             "SELECT topic, id, (SELECT id FROM omnibox.streams AS imported WHERE queue = $1 AND topic = ''
-                                AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream IN (imported.id, -imported.id)))
+                                AND EXISTS (SELECT 1 FROM omnibox.marks WHERE stream IN (imported.id, -imported.id))) AS imported
              FROM omnibox.streams WHERE queue = $1 AND topic <> ''",
         );
-        query.bind(queue.0).all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, row.get(2)?)))).await
+        query
+            .bind(queue.0)
+            .all(|row| Ok((row.get("topic")?, StreamId(row.get("id")?, row.get("imported")?))))
+            .await
     }
 
     /// Adds to what the group has handlers for.

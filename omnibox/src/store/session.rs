@@ -135,7 +135,7 @@ impl<'c> Session<'c> {
         let Some(tx) = &mut self.tx else { return Ok(None) };
         self.guard.lent.store(false, SeqCst);
         let row = tx.commit_and_chain(ahead.map(|ahead| self.store.mark_ahead(self.queue, &ahead))).await?;
-        Ok(row.and_then(|row| row.get(0).ok()).map(Seen::of_mark))
+        Ok(row.and_then(|row| row.first().ok()).map(Seen::of_mark))
     }
 
     /// With no transaction: marks the last message in the round trip that looks the next up. `None` if it has not.

@@ -34,7 +34,7 @@ impl Tx<'_> {
     pub(crate) async fn hasten_delayed(&mut self, by: TimeDelta) -> sqlx::Result<()> {
         let all: Vec<(i64, DateTime<Utc>)> = self
             .query("SELECT id, due_at FROM omnibox.delayed")
-            .all(|row| Ok((row.get(0)?, row.get(1)?)))
+            .all(|row| Ok((row.get("id")?, row.get("due_at")?)))
             .await?;
         self.query("UPDATE omnibox.delayed SET due_at = due FROM {rows event=$1 due=$2} WHERE id = event")
             .column(all.iter().map(|(id, _)| *id))

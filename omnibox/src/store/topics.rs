@@ -104,11 +104,11 @@ impl Tx<'_> {
         )
         .all(|row| {
             Ok(Topic {
-                name: row.get(0)?,
-                partitions: row.get(1)?,
-                replication: row.get(2)?,
-                retention_ms: row.get(3)?,
-                compacted: row.get(4)?,
+                name: row.get("name")?,
+                partitions: row.get("partitions")?,
+                replication: row.get("replication")?,
+                retention_ms: row.get("retention_ms")?,
+                compacted: row.get("compacted")?,
             })
         })
         .await

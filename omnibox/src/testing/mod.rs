@@ -7,11 +7,13 @@ mod delivery;
 mod kit;
 mod member;
 mod published;
+mod transports;
 mod watch;
 
 pub use deliverable::Deliverable;
 pub use delivery::{Delivery, DeliveryStatus};
 pub use kit::Kit;
+pub use transports::check_transport;
 
 /// A new, empty SQLite database in memory. It lasts as long as the pool.
 ///

@@ -55,6 +55,10 @@ async fn a_crash_in_a_handler_loses_and_repeats_nothing(world: World, ends: Ends
     assert_eq!(world.effects().await, keyed(steps));
 }
 
+async fn the_exported_checks_pass(world: World, (to, from): Ends) {
+    omnibox::testing::check_transport(world.pool.clone(), "steps", &world.group, to, from).await;
+}
+
 async fn a_cycle_takes_events_all_the_way(world: World, ends: Ends) {
     let builder = service(&world, &ends, world.handlers(|_| Ok(())));
     let mut service = builder.cycle_patience(Duration::from_secs(8)).build().await.unwrap();
@@ -95,6 +99,7 @@ on_every_transport!(
     committed_events_take_effect_once_and_in_order,
     what_cannot_be_handled_is_stored_and_holds_only_its_key,
     a_crash_in_a_handler_loses_and_repeats_nothing,
+    the_exported_checks_pass,
     a_cycle_takes_events_all_the_way
 );
 
@@ -126,4 +131,23 @@ async fn a_transport_that_cannot_do_its_part_is_refused() {
     for mistake in ["or a publisher", "or a source", "kept for local", "empty list"] {
         assert!(error.contains(mistake), "{error}");
     }
+}
+
+/// Leaves out the headers that omnibox does not need.
+struct Careless(MemoryQueue);
+
+#[omnibox::async_trait]
+impl omnibox::transport::Publisher for Careless {
+    async fn publish(&self, record: &omnibox::Record) -> omnibox::HandlerResult {
+        let needed = record.headers().iter().filter(|(name, _)| *name != b"note");
+        Ok(self.0.push(record.clone().with_headers(needed.collect())))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[should_panic = "has lost its id, key, header or text"]
+async fn the_exported_checks_fail_a_transport_that_drops_a_header() {
+    let queue = MemoryQueue::default();
+    let ends = (Transport::from_publisher(Careless(queue.clone())), Transport::from_source(queue));
+    the_exported_checks_pass(World::new().await, ends).await;
 }

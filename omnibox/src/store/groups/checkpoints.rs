@@ -37,8 +37,8 @@ impl Tx<'_> {
         let (all, mut latest) =
             (self.query("SELECT at, extent FROM omnibox.checkpoints WHERE stream = $1"), None);
         let each = |row: crate::store::query::Row| {
-            if expired(&row.json(1)?) {
-                latest = latest.max(Some(row.get::<i64>(0)?));
+            if expired(&row.json("extent")?) {
+                latest = latest.max(Some(row.get::<i64>("at")?));
             }
             Ok(true)
         };

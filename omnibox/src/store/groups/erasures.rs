@@ -64,7 +64,7 @@ impl Tx<'_> {
         );
         let mut all = Erasures::default();
         let each = |row: crate::store::query::Row| {
-            all.0.entry(Lane(row.get(0)?)).or_default().push((row.get(1)?, row.get(2)?));
+            all.0.entry(Lane(row.get("lane")?)).or_default().push((row.get("below")?, row.get("whose")?));
             Ok(true)
         };
         query.bind(reader.stream.0).bind(reader.partition).bind(first).each(each).await.map(|()| all)

@@ -65,9 +65,9 @@ impl Tx<'_> {
         group: &str,
     ) -> sqlx::Result<Vec<(String, i64)>> {
         let sql = format!(
-            "SELECT CAST(status AS text), count(*) FROM {table} WHERE consumer_group = $1 GROUP BY 1 ORDER BY 1"
+            "SELECT CAST(status AS text) AS status, count(*) AS found FROM {table} WHERE consumer_group = $1 GROUP BY 1 ORDER BY 1"
         );
-        self.query(&sql).bind(group).all(|row| Ok((row.get(0)?, row.get(1)?))).await
+        self.query(&sql).bind(group).all(|row| Ok((row.get("status")?, row.get("found")?))).await
     }
 
     /// The completed rows with ids above `after`, and when each was completed.
@@ -82,7 +82,12 @@ impl Tx<'_> {
             "SELECT message_id, completed_at FROM {table}
              WHERE consumer_group = $1 AND message_id > $2 AND status = 'completed' ORDER BY message_id LIMIT $3"
         );
-        self.query(&sql).bind(group).bind(after).bind(limit).all(|row| Ok((row.get(0)?, row.get(1)?))).await
+        self.query(&sql)
+            .bind(group)
+            .bind(after)
+            .bind(limit)
+            .all(|row| Ok((row.get("message_id")?, row.get("completed_at")?)))
+            .await
     }
 
     /// The stream of a group's imported marks. It ends the group's generation, so that a replica that is running looks there too.
@@ -99,7 +104,7 @@ impl Tx<'_> {
              ON CONFLICT (queue, topic) DO UPDATE SET topic = '' RETURNING id",
         )
         .bind(queue.0)
-        .one(|row| Ok(StreamId(row.get(0)?, None)))
+        .one(|row| Ok(StreamId(row.get("id")?, None)))
         .await
     }
 

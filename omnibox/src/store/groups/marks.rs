@@ -34,9 +34,8 @@ impl Seen {
         held.map_or(Self::Before, |held| if held { Self::KeyHeld } else { Self::New })
     }
 
-    /// From a row that begins with whether the message is marked, and whether its lane is held.
     fn of_look(row: &Row) -> sqlx::Result<Self> {
-        Ok(if row.get(0)? { Self::Before } else { Self::of_mark(Some(row.get(1)?)) })
+        Ok(if row.get("is_marked")? { Self::Before } else { Self::of_mark(Some(row.get("is_held")?)) })
     }
 }
 
@@ -81,7 +80,7 @@ impl Store {
         witness: (StreamId, Uuid),
     ) -> sqlx::Result<Seen> {
         let sql = format!(
-            "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}'), omnibox.is_held({}, '{}'), omnibox.{}",
+            "SELECT EXISTS (SELECT FROM omnibox.marks WHERE stream = {} AND id = '{}') AS is_marked, omnibox.is_held({}, '{}') AS is_held, omnibox.{}",
             stream.0,
             next.mark,
             queue.0,
@@ -140,8 +139,8 @@ impl Tx<'_> {
         let has_mark = "EXISTS (SELECT 1 FROM omnibox.marks AS old
             WHERE old.stream IN (-given.stream, -given.imported) AND old.id IN (given.id, given.place, given.former)";
         self.query(&format!(
-            "SELECT n, {has_mark} AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6)),
-                {has_mark} AND coalesce(old.marked_at, 0) <= (SELECT salted_at FROM omnibox.queues WHERE id = $6))
+            "SELECT n, {has_mark} AND old.sent_at < (SELECT quiet_before FROM omnibox.queues WHERE id = $6)) AS quiet,
+                {has_mark} AND coalesce(old.marked_at, 0) <= (SELECT salted_at FROM omnibox.queues WHERE id = $6)) AS salted
              FROM {{rows n=$1 stream=$2 id=$3 imported=$4 place=$5 former=$7}} WHERE {has_mark})"
         ))
         .column(0..messages.len() as i64)
@@ -151,7 +150,7 @@ impl Tx<'_> {
         .column(each().map(|message| message.omni_box_mark().0))
         .bind(group.0)
         .column(each().map(former_of))
-        .all(|row| Ok(HandledBefore { index: row.get::<i64>(0)? as usize, quiet: row.get(1)?, salted: row.get(2)? }))
+        .all(|row| Ok(HandledBefore { index: row.get::<i64>("n")? as usize, quiet: row.get("quiet")?, salted: row.get("salted")? }))
         .await
     }
 
@@ -189,7 +188,7 @@ impl Tx<'_> {
         .column(messages.iter().map(|(stream, _)| stream.0))
         .column(messages.iter().map(|(_, message)| message.mark))
         .column(messages.iter().map(|(_, message)| former_of(message)))
-        .all(|row| Ok(row.get::<i64>(0)? as usize))
+        .all(|row| Ok(row.get::<i64>("n")? as usize))
         .await
         .map(Some)
     }
@@ -207,7 +206,7 @@ impl Tx<'_> {
                    SELECT $6, $7, {millis}, CASE WHEN {stands} THEN $9 END WHERE true
                    ON CONFLICT (stream, id) DO NOTHING RETURNING {held $1, $8}, {cause $10}";
         let query = self.on_message(sql, basis, stream, message).bind(sent_at(message)).bind(seed);
-        let marked = query.optional(|row| row.get(0)).await;
+        let marked = query.optional_value().await;
         marked.map(Seen::of_mark).map_err(name_the_generation)
     }
 
@@ -218,9 +217,9 @@ impl Tx<'_> {
         stream: StreamId,
         message: &Message,
     ) -> sqlx::Result<Seen> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7), {held $1, $8}, {stands}";
+        let sql = "SELECT EXISTS (SELECT 1 FROM omnibox.marks WHERE stream = $6 AND id = $7) AS is_marked, {held $1, $8} AS is_held, {stands} AS stands";
         self.on_message(sql, basis, stream, message)
-            .one(|row| if row.get(2)? { Seen::of_look(row) } else { Err(gone_back()) })
+            .one(|row| if row.get("stands")? { Seen::of_look(row) } else { Err(gone_back()) })
             .await
     }
 
@@ -275,7 +274,7 @@ impl Tx<'_> {
                    WHERE true ON CONFLICT (stream, id) DO NOTHING RETURNING stream, id";
         let query = self.over_marks(sql, basis, messages);
         let mut marked = HashSet::<(i32, Uuid)>::from_iter(
-            query.all(|row| Ok((row.get(0)?, row.get(1)?))).await.map_err(name_the_generation)?,
+            query.all(|row| Ok((row.get("stream")?, row.get("id")?))).await.map_err(name_the_generation)?,
         );
         Ok(messages.iter().map(|(stream, message)| marked.remove(&(stream.0, message.mark))).collect())
     }

@@ -64,11 +64,11 @@ pub struct LostRange {
     pub found_at: DateTime<Utc>,
 }
 
-/// From an offset, a leader epoch, and the offset that the epoch was saved with.
-fn read_position(row: &Row, column: usize) -> sqlx::Result<Option<Position>> {
-    let offset: Option<i64> = row.get(column)?;
+/// The leader epoch counts only with the offset that it was saved with.
+fn read_position(row: &Row) -> sqlx::Result<Option<Position>> {
+    let offset: Option<i64> = row.get("next_offset")?;
     let leader_epoch =
-        if row.get::<Option<i64>>(column + 2)? == offset { row.get(column + 1)? } else { None };
+        if row.get::<Option<i64>>("epoch_offset")? == offset { row.get("leader_epoch")? } else { None };
     Ok(offset.map(|offset| Position { offset, leader_epoch }))
 }
 
@@ -82,14 +82,14 @@ impl Tx<'_> {
     ) -> sqlx::Result<Handover> {
         let left = self
             .query(
-                "SELECT reader IS NOT NULL, nullif(next_offset, -1), leader_epoch, epoch_offset,
-                    (SELECT coalesce(upgraded_offset, 0) FROM omnibox.streams WHERE id = $1 AND upgraded_at IS NOT NULL),
-                    replaced_until, mirrored IS TRUE
+                "SELECT reader IS NOT NULL AS unclean, nullif(next_offset, -1) AS next_offset, leader_epoch, epoch_offset,
+                    (SELECT coalesce(upgraded_offset, 0) FROM omnibox.streams WHERE id = $1 AND upgraded_at IS NOT NULL) AS upgraded_offset,
+                    replaced_until, mirrored IS TRUE AS mirrored
                  FROM omnibox.partitions WHERE stream = $1 AND number = $2 {for update}",
             )
             .bind(reader.stream.0)
             .bind(reader.partition)
-            .optional(|row| Ok(Handover { unclean: row.get(0)?, position: read_position(row, 1)?, upgraded_offset: row.get(4)?, replaced_until: row.get(5)?, mirrored: row.get(6)? }))
+            .optional(|row| Ok(Handover { unclean: row.get("unclean")?, position: read_position(row)?, upgraded_offset: row.get("upgraded_offset")?, replaced_until: row.get("replaced_until")?, mirrored: row.get("mirrored")? }))
             .await?;
         let taken = self
             .query(
@@ -196,16 +196,28 @@ impl Tx<'_> {
         let mut all = HashMap::<String, Saved>::new();
         self.query(
             "SELECT topic, cluster_id, topic_name, topic_id, number, next_offset, leader_epoch, epoch_offset,
-                coalesce(began_at, -1), unnamed_until IS NOT NULL, (SELECT retirement FROM omnibox.queues WHERE id = $1)
+                coalesce(began_at, -1) AS began_at, unnamed_until IS NOT NULL AS has_unnamed,
+                (SELECT retirement FROM omnibox.queues WHERE id = $1) AS retirement
              FROM omnibox.streams LEFT JOIN omnibox.partitions ON id = stream WHERE queue = $1",
         )
         .bind(group.0)
         .each(|row| {
-            let saved = all.entry(row.get(0)?).or_default();
-            saved.id = TopicId { cluster: row.get(1)?, name: row.get(2)?, topic: row.get(3)? };
-            saved.retirement = row.get(10)?;
-            if let Some((number, position)) = row.get::<Option<i32>>(4)?.zip(read_position(&row, 5)?) {
-                saved.partitions.insert(number, SavedPartition { position, began_at: row.get(8)?, has_unnamed: row.get(9)? });
+            let saved = all.entry(row.get("topic")?).or_default();
+            saved.id = TopicId {
+                cluster: row.get("cluster_id")?,
+                name: row.get("topic_name")?,
+                topic: row.get("topic_id")?,
+            };
+            saved.retirement = row.get("retirement")?;
+            if let Some((number, position)) = row.get::<Option<i32>>("number")?.zip(read_position(&row)?) {
+                saved.partitions.insert(
+                    number,
+                    SavedPartition {
+                        position,
+                        began_at: row.get("began_at")?,
+                        has_unnamed: row.get("has_unnamed")?,
+                    },
+                );
             }
             Ok(true)
         })
@@ -242,7 +254,7 @@ impl Tx<'_> {
         .bind(group.0)
         .bind(group.1)
         .column(all.iter().map(|each| each.unnamed_until))
-        .all(|row| Ok((row.get(0)?, row.get(1)?)))
+        .all(|row| Ok((row.get("stream")?, row.get("number")?)))
         .await
         .map(|saved| {
             readers().map(|reader| saved.contains(&(reader.stream.0, reader.partition))).collect()
@@ -257,10 +269,10 @@ impl Tx<'_> {
         .bind(queue.0)
         .all(|row| {
             Ok(LostRange {
-                topic: row.get(0)?,
-                partition: row.get(1)?,
-                offsets: row.get(2)?..=row.get(3)?,
-                found_at: row.get(4)?,
+                topic: row.get("topic")?,
+                partition: row.get("number")?,
+                offsets: row.get("low")?..=row.get("high")?,
+                found_at: row.get("found_at")?,
             })
         })
         .await

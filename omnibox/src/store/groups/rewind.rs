@@ -87,7 +87,7 @@ impl Tx<'_> {
         );
         let first = match since {
             i64::MIN => Some(0),
-            _ => first.bind(group.0).bind(since).one(|row| row.get::<Option<i64>>(0)).await?,
+            _ => first.bind(group.0).bind(since).value::<Option<i64>>().await?,
         };
         let Some(first) = first else { return Ok(false) };
         self.lock_schema().await?;
@@ -98,8 +98,11 @@ impl Tx<'_> {
         let before = self.query(
             "SELECT position, event_id FROM omnibox.log WHERE position < $1 ORDER BY position DESC LIMIT 1",
         );
-        let (position, id): (Option<i64>, Option<Uuid>) =
-            before.bind(first).optional(|row| Ok((row.get(0)?, row.get(1)?))).await?.unzip();
+        let (position, id): (Option<i64>, Option<Uuid>) = before
+            .bind(first)
+            .optional(|row| Ok((row.get("position")?, row.get("event_id")?)))
+            .await?
+            .unzip();
         for statement in [
             "UPDATE omnibox.relays SET position = $2, event_id = $3, holder = NULL, epoch = NULL WHERE queue = $1 AND position > $2",
             "DELETE FROM omnibox.gaps WHERE queue = $1 AND (low > $2 OR $3 IS NULL)",
@@ -122,19 +125,23 @@ impl Tx<'_> {
                 "SELECT id FROM omnibox.messages WHERE queue = $1 AND sent_at >= $2
                  AND mark IN (SELECT event_id FROM omnibox.log)",
             );
-            ids = query.bind(group.0).bind(*since).all(|row| row.get(0)).await?;
+            ids = query.bind(group.0).bind(*since).values().await?;
         } else {
             let query = self.query("SELECT id, topic, source_partition, source_offset, sent_at FROM omnibox.messages WHERE queue = $1");
             let each = |row: crate::store::query::Row| {
-                let (of_topic, of_partition, offset, sent_at): (&str, i32, i64, Option<i64>) =
-                    (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+                let (of_topic, of_partition, offset, sent_at): (&str, i32, i64, Option<i64>) = (
+                    row.get("topic")?,
+                    row.get("source_partition")?,
+                    row.get("source_offset")?,
+                    row.get("sent_at")?,
+                );
                 // The time tells a record from one at the same offset of a topic that has been created anew.
                 let comes = |again: &Again| {
                     matches!(again, Again::Offsets { topic, partition, from, to, oldest }
                     if *partition == of_partition && topic == of_topic && (*from..*to).contains(&offset) && sent_at >= Some(*oldest))
                 };
                 if again.iter().any(comes) {
-                    ids.push(row.get(0)?);
+                    ids.push(row.get("id")?);
                 }
                 Ok(true)
             };
@@ -185,7 +192,7 @@ impl Tx<'_> {
         group: QueueId,
     ) -> sqlx::Result<Vec<(String, StreamId)>> {
         let query = self.query("SELECT topic, id FROM omnibox.streams WHERE queue = $1").bind(group.0);
-        query.all(|row| Ok((row.get(0)?, StreamId(row.get(1)?, None)))).await
+        query.all(|row| Ok((row.get("topic")?, StreamId(row.get("id")?, None)))).await
     }
 
     /// Whether a rewind may bring back any of the group's messages without publishing, or under other ids.

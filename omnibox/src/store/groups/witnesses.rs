@@ -136,7 +136,7 @@ impl Tx<'_> {
         let query = self.query(
             "UPDATE omnibox.replicas SET stamp = stamp + 1 WHERE id = $1 AND queue = $2 RETURNING stamp",
         );
-        Ok(Stamped(query.bind(process).bind(queue.0).one(|row| row.get(0)).await?, found))
+        Ok(Stamped(query.bind(process).bind(queue.0).value().await?, found))
     }
 }
 

@@ -75,7 +75,7 @@ const TAKE_IN_POSTGRES: &str = concat!(
         INSERT INTO omnibox.delayed (due_at, event_id, occurred_at, topic, event_type, version, key, headers, payload)
         SELECT due_at, id, occurred_at, topic, event_type, version, key, headers, payload FROM fresh
         WHERE due_at IS NOT NULL ORDER BY n
-     ) SELECT n, first_id FROM repeats"
+     ) SELECT n, first_id AS event_id FROM repeats"
 );
 const TAKE_IN_SQLITE: &str = concat!("INSERT INTO omnibox.drafts ", select_given!());
 
@@ -173,7 +173,7 @@ impl<'a> Writer<'a> {
         let is_postgres = self.dialect() == Dialect::Postgres;
         let keys = || drafts.iter().map(|draft| draft.idempotency_key.as_deref());
         let (tenants, indexes) = (|| drafts.iter().map(Draft::key_tenant), || 0..drafts.len() as i64);
-        let read = |row: &Row| Ok((row.get::<i64>(0)? as usize, row.get(1)?));
+        let read = |row: &Row| Ok((row.get::<i64>("n")? as usize, row.get("event_id")?));
         let query = self
             .over(if is_postgres { TAKE_IN_POSTGRES } else { TAKE_IN_SQLITE }, drafts)
             .column(drafts.iter().map(|draft| draft.deliver_at))
@@ -187,7 +187,7 @@ impl<'a> Writer<'a> {
         let takers = Vec::from_iter(drafts.iter().map(|_| Uuid::new_v4()));
         query.column(takers.iter().copied()).run().await?;
         self.query(
-            "SELECT $1, event_id FROM (
+            "SELECT $1 AS n, event_id FROM (
                 SELECT event_id, taken_by FROM omnibox.idempotency_keys
                 WHERE topic IN ($2, $2 || ' ' || $4) AND key = $3 AND ($4 IS NULL OR per_tenant IS NOT TRUE) LIMIT 1
              ) WHERE taken_by IS NOT $5",

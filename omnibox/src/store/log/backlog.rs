@@ -12,10 +12,10 @@ impl Tx<'_> {
                 "SELECT position, position < coalesce((SELECT max(position) FROM omnibox.log), 0) OR EXISTS (
                     SELECT 1 FROM omnibox.gaps JOIN omnibox.log AS log ON log.position BETWEEN low AND high
                     WHERE queue = $1
-                 ) OR EXISTS (SELECT 1 FROM omnibox.deferred WHERE queue = $1) FROM omnibox.relays WHERE queue = $1",
+                 ) OR EXISTS (SELECT 1 FROM omnibox.deferred WHERE queue = $1) AS is_behind FROM omnibox.relays WHERE queue = $1",
             )
             .bind(relay.0)
-            .optional(|row| Ok((row.get(0)?, row.get(1)?)))
+            .optional(|row| Ok((row.get("position")?, row.get("is_behind")?)))
             .await?;
         Ok(found.unwrap_or_default())
     }
@@ -29,7 +29,7 @@ impl Tx<'_> {
     /// When the log's first event was published, in milliseconds since 1970.
     pub(crate) async fn oldest_event(&mut self) -> sqlx::Result<Option<i64>> {
         let query = self.query("SELECT created_at FROM omnibox.log ORDER BY position LIMIT 1");
-        query.optional(|row| Ok(row.get::<DateTime<Utc>>(0)?.timestamp_millis())).await
+        query.optional(|row| Ok(row.get::<DateTime<Utc>>("created_at")?.timestamp_millis())).await
     }
 
     /// Lets a group mark the records of a topic that it has no route on.

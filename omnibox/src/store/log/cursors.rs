@@ -107,7 +107,7 @@ impl Tx<'_> {
             .bind(lease.epoch)
             .bind(lease.length.as_secs_f64())
             .bind(lease.queue.1).bind(lease.splits_keys)
-            .optional(|row| Ok(Some(row.get(0)?).zip(row.get(1)?)))
+            .optional(|row| Ok(Some(row.get("position")?).zip(row.get("event_id")?)))
             .await?;
         let Some(passed) = passed else { return Ok(None) };
         lease.saved = passed.map_or(0, |(position, _)| position);
@@ -170,7 +170,7 @@ impl Tx<'_> {
     /// The position that a relay has saved, and the gaps below it.
     pub(crate) async fn saved_cursor(&mut self, relay: QueueId) -> sqlx::Result<(i64, Vec<(i64, i64)>)> {
         let position = self.query("SELECT position FROM omnibox.relays WHERE queue = $1").bind(relay.0);
-        Ok((position.optional(|row| row.get(0)).await?.unwrap_or(0), self.gaps(relay).await?))
+        Ok((position.optional_value().await?.unwrap_or(0), self.gaps(relay).await?))
     }
 
     pub(crate) async fn splits_keys(&mut self, relay: QueueId) -> sqlx::Result<bool> {
@@ -185,7 +185,7 @@ impl Tx<'_> {
     async fn gaps(&mut self, relay: QueueId) -> sqlx::Result<Vec<(i64, i64)>> {
         let gaps =
             self.query("SELECT low, high FROM omnibox.gaps WHERE queue = $1 ORDER BY low").bind(relay.0);
-        gaps.all(|row| Ok((row.get(0)?, row.get(1)?))).await
+        gaps.all(|row| Ok((row.get("low")?, row.get("high")?))).await
     }
 
     /// Whether no other has taken the lease since its holder did.

@@ -31,10 +31,11 @@ impl Store {
     }
 
     async fn next_due(&self) -> Result<Option<Duration>> {
-        let next = self.glance("SELECT due_at, {now} FROM omnibox.delayed ORDER BY due_at LIMIT 1", |row| {
-            let (due, now): (DateTime<Utc>, DateTime<Utc>) = (row.get(0)?, row.get(1)?);
-            Ok((due - now).to_std().unwrap_or_default())
-        });
+        let next =
+            self.glance("SELECT due_at, {now} AS now FROM omnibox.delayed ORDER BY due_at LIMIT 1", |row| {
+                let (due, now): (DateTime<Utc>, DateTime<Utc>) = (row.get("due_at")?, row.get("now")?);
+                Ok((due - now).to_std().unwrap_or_default())
+            });
         Ok(next.await?.pop())
     }
 }
@@ -51,7 +52,7 @@ impl Tx<'_> {
                  {for update} {skip locked}",
             )
             .bind(STEP as i64)
-            .all(|row| row.get(0))
+            .values()
             .await?;
         for statement in [
             "INSERT INTO omnibox.log (event_id, occurred_at, topic, event_type, version, key, headers, payload)

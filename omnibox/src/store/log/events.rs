@@ -197,12 +197,12 @@ impl Tx<'_> {
         within: &RangeInclusive<i64>,
     ) -> sqlx::Result<Option<(i64, i64)>> {
         self.query(
-            "SELECT (SELECT min(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2),
-                    (SELECT max(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2)",
+            "SELECT (SELECT min(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2) AS low,
+                    (SELECT max(position) FROM omnibox.log WHERE position BETWEEN $1 AND $2) AS high",
         )
         .bind(*within.start())
         .bind(*within.end())
-        .one(|row| Ok(row.get::<Option<_>>(0)?.zip(row.get(1)?)))
+        .one(|row| Ok(row.get::<Option<_>>("low")?.zip(row.get("high")?)))
         .await
     }
 
@@ -238,17 +238,18 @@ impl Tx<'_> {
         let sql = concat!(
             "SELECT position, created_at, topic, key, ",
             wanted!(),
-            ", event_id FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND ($3 IS NULL OR topic = $3) ORDER BY position"
+            " AS is_wanted, event_id FROM omnibox.log WHERE position BETWEEN $1 AND $2 AND ($3 IS NULL OR topic = $3) ORDER BY position"
         );
         let each = |row: crate::store::query::Row| {
-            let position = row.get(0)?;
-            let is_wanted = row.get::<Option<bool>>(4)? == Some(true) && wanted.positions.contains(&position);
+            let position = row.get("position")?;
+            let is_wanted =
+                row.get::<Option<bool>>("is_wanted")? == Some(true) && wanted.positions.contains(&position);
             take(Outline {
                 position,
-                id: row.get(5)?,
-                published_at: row.get(1)?,
-                topic: row.get(2)?,
-                key: row.get(3)?,
+                id: row.get("event_id")?,
+                published_at: row.get("created_at")?,
+                topic: row.get("topic")?,
+                key: row.get("key")?,
                 is_wanted,
             });
             Ok(true)
@@ -277,7 +278,7 @@ impl Tx<'_> {
              AND payload IS NOT NULL AND headers ->> 'tenant_id' IS NOT NULL AND ",
             wanted!()
         );
-        wanted.bind(self.query(sql), range).all(|row| row.get(0)).await
+        wanted.bind(self.query(sql), range).values().await
     }
 
     /// Likewise for a key's delayed events.
@@ -286,7 +287,7 @@ impl Tx<'_> {
             "SELECT DISTINCT headers ->> 'tenant_id' FROM omnibox.delayed WHERE topic = $1 AND key = $2
              AND payload IS NOT NULL AND headers ->> 'tenant_id' IS NOT NULL",
         );
-        query.bind(topic).bind(key).all(|row| row.get(0)).await
+        query.bind(topic).bind(key).values().await
     }
 
     /// Counts those in this range that have a payload, of one tenant or of all, and deletes them if `really`.
@@ -325,7 +326,7 @@ impl Tx<'_> {
         key: &str,
     ) -> sqlx::Result<(i64, Option<DateTime<Utc>>)> {
         let query =
-            self.query("SELECT count(*), min(due_at) FROM omnibox.delayed WHERE topic = $1 AND key = $2");
-        query.bind(topic).bind(key).one(|row| Ok((row.get(0)?, row.get(1)?))).await
+            self.query("SELECT count(*) AS events, min(due_at) AS first_due_at FROM omnibox.delayed WHERE topic = $1 AND key = $2");
+        query.bind(topic).bind(key).one(|row| Ok((row.get("events")?, row.get("first_due_at")?))).await
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 impl Tx<'_> {
     pub(crate) async fn layouts(&mut self, relay: QueueId) -> sqlx::Result<HashMap<String, Layout>> {
         let query = self.query("SELECT topic, layout FROM omnibox.layouts WHERE queue = $1").bind(relay.0);
-        Ok(query.all(|row| Ok((row.get(0)?, row.json(1)?))).await?.into_iter().collect())
+        Ok(query.all(|row| Ok((row.get("topic")?, row.json("layout")?))).await?.into_iter().collect())
     }
 
     /// Saves a topic's first layout, or with `replace` any. Returns the one that stands.
@@ -26,7 +26,7 @@ impl Tx<'_> {
              ON CONFLICT (queue, topic) DO UPDATE SET layout = CASE WHEN $4 THEN excluded.layout ELSE own.layout END
              RETURNING layout",
         );
-        query.bind(relay.0).bind(topic).bind_json(layout).bind(replace).one(|row| row.json(0)).await
+        query.bind(relay.0).bind(topic).bind_json(layout).bind(replace).one(|row| row.json("layout")).await
     }
 
     /// Whether any replica may be sending stored events of this topic, which is the route that they need, or events are deferred

@@ -53,7 +53,7 @@ impl Tx<'_> {
 
     pub(crate) async fn positions_from(&mut self, low: i64) -> sqlx::Result<Vec<i64>> {
         let query = self.query("SELECT position FROM omnibox.log WHERE position >= $1 ORDER BY position");
-        query.bind(low).all(|row| row.get(0)).await
+        query.bind(low).values().await
     }
 
     /// Hands over up to `limit` events inside `gaps`, in order, while `take` asks for more.
@@ -103,17 +103,17 @@ pub(super) async fn read_events(
 ) -> sqlx::Result<()> {
     let each = |row: Row| {
         let event = Envelope {
-            id: row.get(1)?,
-            topic: row.get(2)?,
-            event_type: row.get(3)?,
-            version: row.get(4)?,
-            key: row.get(5)?,
-            payload: row.get(6)?,
-            headers: row.get(7)?,
-            occurred_at: row.get(8)?,
-            published_at: row.get(9)?,
+            id: row.get("event_id")?,
+            topic: row.get("topic")?,
+            event_type: row.get("event_type")?,
+            version: row.get("version")?,
+            key: row.get("key")?,
+            payload: row.get("payload")?,
+            headers: row.get("headers")?,
+            occurred_at: row.get("occurred_at")?,
+            published_at: row.get("created_at")?,
         };
-        Ok(take(row.get(0)?, event))
+        Ok(take(row.get("position")?, event))
     };
     query.each(each).await
 }
@@ -126,24 +126,25 @@ impl Store {
     }
 
     fn select_head(&self, anchor: &str) -> String {
-        const POSTGRES: &str = ", {started}, pg_current_snapshot()::text,
-            (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position),
-            (SELECT coalesce(max(position), 0) FROM omnibox.relays),
+        const POSTGRES: &str = ", {started} AS started, pg_current_snapshot()::text AS snapshot,
+            (SELECT CASE WHEN is_called THEN last_value ELSE last_value - 1 END FROM omnibox.log_position) AS drawn,
+            (SELECT coalesce(max(position), 0) FROM omnibox.relays) AS passed,
             EXISTS (SELECT FROM omnibox.relays WHERE stopped_at IS NOT NULL)
-                OR (SELECT seqcache <> 1 FROM pg_sequence WHERE seqrelid = 'omnibox.log_position'::regclass)";
+                OR (SELECT seqcache <> 1 FROM pg_sequence WHERE seqrelid = 'omnibox.log_position'::regclass) AS stopped";
         format!(
-            "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0),
-                (SELECT event_id FROM omnibox.log WHERE position = {anchor}){}",
+            "SELECT coalesce((SELECT max(position) FROM omnibox.log), 0) AS newest,
+                (SELECT event_id FROM omnibox.log WHERE position = {anchor}) AS anchor{}",
             if self.is_postgres() { POSTGRES } else { "" }
         )
     }
 
     fn read_head(&self, row: &Row) -> sqlx::Result<Result<LogHead>> {
-        let mut head = LogHead { snapshot: None, newest: row.get(0)?, anchor: row.get(1)? };
+        let mut head = LogHead { snapshot: None, newest: row.get("newest")?, anchor: row.get("anchor")? };
         if self.is_postgres() {
-            let snapshot = Snapshot::parse(row.get(2)?, row.get(3)?);
+            let snapshot = Snapshot::parse(row.get("started")?, row.get("snapshot")?);
             head.snapshot = Some(snapshot.ok_or_else(|| sqlx::Error::Protocol("a snapshot".into()))?);
-            let (drawn, passed, stopped): (i64, i64, bool) = (row.get(4)?, row.get(5)?, row.get(6)?);
+            let (drawn, passed, stopped): (i64, i64, bool) =
+                (row.get("drawn")?, row.get("passed")?, row.get("stopped")?);
             if stopped || drawn < head.newest.max(passed) {
                 return Ok(Err(Error::SequenceBehind { schema: self.schema().name().into() }));
             }
@@ -173,10 +174,7 @@ impl Store {
 
     /// A transaction id above that of every writer that has drawn a position so far.
     pub(crate) async fn draw_fence(&self) -> Result<i64> {
-        transact!(self, Write, |tx| tx
-            .query("SELECT pg_current_xact_id()::text::bigint")
-            .one(|row| row.get(0))
-            .await?)
+        transact!(self, Write, |tx| tx.query("SELECT pg_current_xact_id()::text::bigint").value().await?)
     }
 }
 

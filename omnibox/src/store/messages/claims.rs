@@ -158,14 +158,14 @@ impl Tx<'_> {
                         WHERE queue = $1 AND due_at IS NOT NULL AND needs > route.needs)
                 FROM route WHERE needs IS NOT NULL
              )
-             SELECT needs, {now}, (SELECT min(due_at) FROM omnibox.holds
-                                   WHERE queue = $1 AND due_at IS NOT NULL AND needs = route.needs)
+             SELECT needs, {now} AS now, (SELECT min(due_at) FROM omnibox.holds
+                                   WHERE queue = $1 AND due_at IS NOT NULL AND needs = route.needs) AS due_at
              FROM route WHERE needs IS NOT NULL",
         )
         .bind(queue.0)
         .all(|row| {
-            let wait = row.get::<DateTime<Utc>>(2)? - row.get::<DateTime<Utc>>(1)?;
-            Ok((row.get(0)?, wait.to_std().unwrap_or_default()))
+            let wait = row.get::<DateTime<Utc>>("due_at")? - row.get::<DateTime<Utc>>("now")?;
+            Ok((row.get("needs")?, wait.to_std().unwrap_or_default()))
         })
         .await
     }
@@ -187,7 +187,7 @@ impl Tx<'_> {
             .bind(queue.0)
             .bind(needs)
             .bind(limit as i64)
-            .all(|row| Ok((Lane(row.get(0)?), row.get(1)?)))
+            .all(|row| Ok((Lane(row.get("lane")?), row.get("claim")?)))
             .await?;
         let token = Uuid::new_v4();
         self.query(
@@ -212,7 +212,7 @@ impl Tx<'_> {
         // Two statements: as one, a plan from when the table was empty runs the subquery again for each hold.
         let lock = "SELECT lane, claim FROM omnibox.holds WHERE queue = $1 AND lane {among $2} {for update} {skip locked}";
         let query = self.query(lock).bind(queue.0).column(claims.iter().map(|claim| claim.lane.0));
-        let locked = query.all(|row| Ok((Lane(row.get(0)?), row.get::<Option<Uuid>>(1)?))).await?;
+        let locked = query.all(|row| Ok((Lane(row.get("lane")?), row.get::<Option<Uuid>>("claim")?))).await?;
         let standing = locked.into_iter().filter_map(|(lane, token)| Some(Claim { lane, token: token? }));
         let ours = HashSet::<_>::from_iter(claims);
         self.query("UPDATE omnibox.holds SET due_at = {now+ $2} WHERE queue = $1 AND lane {among $3}")

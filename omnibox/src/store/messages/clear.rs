@@ -21,14 +21,14 @@ impl Tx<'_> {
     /// Waits for any handler that is running on one of them.
     async fn lock_messages(&mut self, ids: &[i64]) -> sqlx::Result<Vec<Locked>> {
         self.query(
-            "SELECT id, lane, state IN ('released', 'unhandled'), attempts, history, error, stored_at
+            "SELECT id, lane, state IN ('released', 'unhandled') AS aside, attempts, history, error, stored_at
              FROM omnibox.messages WHERE id IN (SELECT wanted FROM {rows wanted=$1}) ORDER BY id {for update}",
         )
         .column(ids.iter().copied())
         .all(|row| {
-            let (lane, aside) = (Lane(row.get(1)?), row.get(2)?);
+            let (lane, aside) = (Lane(row.get("lane")?), row.get("aside")?);
             let lane = if aside { lane.aside() } else { lane };
-            Ok(Locked { id: row.get(0)?, lane, aside, history: History::read(row, 4, row.get(3)?)? })
+            Ok(Locked { id: row.get("id")?, lane, aside, history: History::read(row)? })
         })
         .await
     }

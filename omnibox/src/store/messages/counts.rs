@@ -85,17 +85,22 @@ impl Tx<'_> {
 
     async fn count(&mut self, rows: Rows) -> sqlx::Result<Count> {
         let start = if let Rows::Log(position) = rows { position } else { 0 };
-        let first = self.over("count(*), coalesce(min(n), 0)", rows, Some(start), EXACT_UP_TO + 1);
-        let (count, low): (i64, i64) = first.one(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let first =
+            self.over("count(*) AS found, coalesce(min(n), 0) AS low", rows, Some(start), EXACT_UP_TO + 1);
+        let (count, low): (i64, i64) = first.one(|row| Ok((row.get("found")?, row.get("low")?))).await?;
         if count <= EXACT_UP_TO {
             return Ok(Count::exact(count));
         }
-        let high: i64 = self.over("n", rows, None, 1).one(|row| row.get(0)).await?;
+        let high: i64 = self.over("n", rows, None, 1).value().await?;
         let (stride, most, mut total) = ((high - low) / SAMPLES + 1, EXACT_UP_TO / SAMPLES, 0.0);
         for from in (0..SAMPLES).map(|sample| low + sample * stride) {
-            let sample = format!("count(CASE WHEN n < $1 + {stride} THEN 1 END), coalesce(max(n), 0)");
-            let (within, last): (i64, i64) =
-                self.over(&sample, rows, Some(from), most).one(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+            let sample = format!(
+                "count(CASE WHEN n < $1 + {stride} THEN 1 END) AS within, coalesce(max(n), 0) AS last"
+            );
+            let (within, last): (i64, i64) = self
+                .over(&sample, rows, Some(from), most)
+                .one(|row| Ok((row.get("within")?, row.get("last")?)))
+                .await?;
             total += if within < most {
                 within as f64
             } else {
@@ -125,11 +130,11 @@ impl Tx<'_> {
     pub(crate) async fn count_holds(&mut self, queue: QueueId) -> sqlx::Result<Count> {
         let beyond =
             self.query("SELECT lane FROM omnibox.holds WHERE queue = $1 ORDER BY lane LIMIT 1 OFFSET $2");
-        if let Some(lane) = beyond.bind(queue.0).bind(EXACT_UP_TO).optional(|row| row.get::<Uuid>(0)).await? {
+        if let Some(lane) = beyond.bind(queue.0).bind(EXACT_UP_TO).optional_value::<Uuid>().await? {
             return Ok(Count::about(EXACT_UP_TO as f64 * u128::MAX as f64 / lane.as_u128() as f64));
         }
-        let query = self.query("SELECT count(*) FROM omnibox.holds WHERE queue = $1").bind(queue.0);
-        query.one(|row| row.get(0).map(Count::exact)).await
+        let query = self.query("SELECT count(*) AS found FROM omnibox.holds WHERE queue = $1").bind(queue.0);
+        query.one(|row| row.get("found").map(Count::exact)).await
     }
 
     /// When the message with the lowest id in this state was stored.
@@ -146,7 +151,7 @@ impl Tx<'_> {
                 Some(0),
                 1,
             );
-            times.extend(query.optional(|row| row.get::<DateTime<Utc>>(0)).await?);
+            times.extend(query.optional_value::<DateTime<Utc>>().await?);
         }
         Ok(times.into_iter().min())
     }
@@ -154,17 +159,17 @@ impl Tx<'_> {
     /// The events that a relay has not passed, and when the first of them was published.
     pub(crate) async fn unsent(&mut self, relay: QueueId) -> sqlx::Result<(Count, Option<DateTime<Utc>>)> {
         let position = self.query("SELECT position FROM omnibox.relays WHERE queue = $1").bind(relay.0);
-        let position: i64 = position.optional(|row| row.get(0)).await?.unwrap_or(0);
+        let position: i64 = position.optional_value().await?.unwrap_or(0);
         let (in_gaps, first, width): (i64, Option<i64>, f64) = self
             .query(
-                "SELECT count(*), min(position), (SELECT CAST(coalesce(sum(high - low + 1), 0) AS double precision)
-                                                  FROM omnibox.gaps WHERE queue = $1)
+                "SELECT count(*) AS found, min(position) AS first, (SELECT CAST(coalesce(sum(high - low + 1), 0) AS double precision)
+                                                  FROM omnibox.gaps WHERE queue = $1) AS width
                  FROM (SELECT position FROM (SELECT low, high FROM omnibox.gaps WHERE queue = $1 ORDER BY low LIMIT $2) AS gap
-                       CROSS JOIN omnibox.log WHERE position BETWEEN low AND high LIMIT $2) AS found",
+                       CROSS JOIN omnibox.log WHERE position BETWEEN low AND high LIMIT $2) AS in_gaps",
             )
             .bind(relay.0)
             .bind(EXACT_UP_TO)
-            .one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+            .one(|row| Ok((row.get("found")?, row.get("first")?, row.get("width")?)))
             .await?;
         let in_gaps = if in_gaps < EXACT_UP_TO { Count::exact(in_gaps) } else { Count::about(width) };
         let deferred =
@@ -173,7 +178,7 @@ impl Tx<'_> {
         let first = first.into_iter().chain(self.first_deferred(relay, None).await?).min();
         let oldest =
             self.query("SELECT created_at FROM omnibox.log WHERE position >= $1 ORDER BY position LIMIT 1");
-        let oldest = oldest.bind(first.unwrap_or(position + 1)).optional(|row| row.get(0)).await?;
+        let oldest = oldest.bind(first.unwrap_or(position + 1)).optional_value().await?;
         Ok((self.count(Rows::Log(position + 1)).await?.plus(in_gaps), oldest))
     }
 
@@ -184,7 +189,7 @@ impl Tx<'_> {
              FROM omnibox.relays WHERE queue = $1 AND holder IS NOT NULL AND lease_until > {now}",
         )
         .bind(relay.0)
-        .optional(|row| row.get(0))
+        .optional_value()
         .await
     }
 
@@ -194,10 +199,10 @@ impl Tx<'_> {
         queue: QueueId,
         lane: Lane,
     ) -> sqlx::Result<Option<(Option<DateTime<Utc>>, bool, String)>> {
-        self.query("SELECT due_at, claim IS NOT NULL AND due_at > {now}, needs FROM omnibox.holds WHERE queue = $1 AND lane = $2")
+        self.query("SELECT due_at, claim IS NOT NULL AND due_at > {now} AS is_claimed, needs FROM omnibox.holds WHERE queue = $1 AND lane = $2")
             .bind(queue.0)
             .bind(lane.0)
-            .optional(|row| Ok((row.get(0)?, row.get::<Option<bool>>(1)? == Some(true), row.get(2)?)))
+            .optional(|row| Ok((row.get("due_at")?, row.get::<Option<bool>>("is_claimed")? == Some(true), row.get("needs")?)))
             .await
     }
 
@@ -208,7 +213,7 @@ impl Tx<'_> {
         lane: Lane,
         limit: i64,
     ) -> sqlx::Result<Vec<i64>> {
-        self.over("n", Rows::Lane(queue, lane), Some(0), limit).all(|row| row.get(0)).await
+        self.over("n", Rows::Lane(queue, lane), Some(0), limit).values().await
     }
 
     pub(crate) async fn is_in_lane(&mut self, queue: QueueId, lane: Lane, mark: Uuid) -> sqlx::Result<bool> {
@@ -226,6 +231,6 @@ impl Tx<'_> {
     }
 
     pub(crate) async fn now(&mut self) -> sqlx::Result<DateTime<Utc>> {
-        self.query("SELECT {now}").one(|row| row.get(0)).await
+        self.query("SELECT {now}").value().await
     }
 }

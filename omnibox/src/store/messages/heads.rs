@@ -70,22 +70,22 @@ impl Head {
 
     fn read(row: &Row, follows: Option<i64>) -> sqlx::Result<Self> {
         let mut message = read_message(row)?;
-        Arc::make_mut(&mut message).salted = row.get(22)?;
-        if row.get::<Option<&str>>(20)?.is_some() {
-            Arc::make_mut(&mut message).record.layout = Some(Arc::new(row.json(20)?));
+        Arc::make_mut(&mut message).salted = row.get("salted")?;
+        if row.get::<Option<&str>>("layout")?.is_some() {
+            Arc::make_mut(&mut message).record.layout = Some(Arc::new(row.json("layout")?));
         }
         Ok(Self {
             message,
-            mark: row.get(18)?,
-            retries: row.get(19)?,
+            mark: row.get("mark")?,
+            retries: row.get("retries")?,
             // A relay deletes what it has sent only once it has sent all that was read.
-            follows: follows.filter(|_| !row.get(21).unwrap_or(true)),
-            id: row.get(8)?,
-            attempts: row.get(9)?,
-            failures: row.get(10)?,
-            solo_runs: row.get(11)?,
-            dying_of: row.get(12)?,
-            history: History::read(row, 13, row.get(9)?)?,
+            follows: follows.filter(|_| !row.get("is_relays").unwrap_or(true)),
+            id: row.get("id")?,
+            attempts: row.get("attempts")?,
+            failures: row.get("failures")?,
+            solo_runs: row.get("solo_runs")?,
+            dying_of: row.get("dying_of")?,
+            history: History::read(row)?,
         })
     }
 }
@@ -103,10 +103,10 @@ impl Tx<'_> {
         Prefetch { messages: depth, bytes: most_bytes, .. }: Prefetch,
     ) -> sqlx::Result<HashMap<Lane, Heads>> {
         const COLUMNS: &str = select_message!(
-            "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END,
-             history, error, stored_at, state = 'dead', lane, mark, retries,
-             (SELECT layout FROM omnibox.layouts AS own WHERE own.queue = $1 AND own.topic = stored.topic),
-             EXISTS (SELECT 1 FROM omnibox.relays WHERE queue = $1), salted"
+            "id, attempts, failures, solo_runs, CASE WHEN state = 'dying' THEN coalesce(error, '') END AS dying_of,
+             history, error, stored_at, state = 'dead' AS is_dead, lane, mark, retries,
+             (SELECT layout FROM omnibox.layouts AS own WHERE own.queue = $1 AND own.topic = stored.topic) AS layout,
+             EXISTS (SELECT 1 FROM omnibox.relays WHERE queue = $1) AS is_relays, salted"
         );
         // With `lane =` the planner may walk the primary key instead, through every other lane.
         let of = |lane, more| {
@@ -131,8 +131,8 @@ impl Tx<'_> {
         query
             .bind(most_bytes as i64)
             .each(|row| {
-                let (lane_heads, bytes) = found.entry(Lane(row.get(17)?)).or_default();
-                if row.get(16)? {
+                let (lane_heads, bytes) = found.entry(Lane(row.get("lane")?)).or_default();
+                if row.get("is_dead")? {
                     *bytes = most_bytes;
                 } else if *bytes < most_bytes {
                     let head = Head::read(&row, lane_heads.back().map(|last| last.id))?;
@@ -168,12 +168,12 @@ impl Tx<'_> {
     ) -> sqlx::Result<HashMap<Claim, Heads>> {
         // What is read after this includes all that was added to the lanes.
         let lock =
-            "SELECT lane, claim, due_at IS NULL FROM omnibox.holds WHERE queue = $1 AND lane {among $2}
+            "SELECT lane, claim, due_at IS NULL AS is_stopped FROM omnibox.holds WHERE queue = $1 AND lane {among $2}
                     ORDER BY lane {for update}";
         let lanes = BTreeSet::from_iter(claims.iter().map(|claim| claim.lane.0));
         let query = self.query(lock).bind(queue.0).column(lanes);
         let holds: Vec<(Lane, Option<Uuid>, bool)> =
-            query.all(|row| Ok((Lane(row.get(0)?), row.get(1)?, row.get(2)?))).await?;
+            query.all(|row| Ok((Lane(row.get("lane")?), row.get("claim")?, row.get("is_stopped")?))).await?;
         let mut heads = self.heads(queue, &Vec::from_iter(holds.iter().map(|hold| hold.0)), prefetch).await?;
         // A head that runs at most once is written as dead first, and another replica may have stopped its lane.
         let revived = holds.iter().filter(|(lane, _, stopped)| *stopped && heads.contains_key(lane));

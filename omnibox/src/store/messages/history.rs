@@ -35,18 +35,14 @@ impl std::fmt::Debug for Setback {
 pub(super) struct History(pub Vec<Setback>);
 
 impl History {
-    /// From the columns `history`, `error` and `stored_at`, which begin at `first`.
-    pub(super) fn read(row: &Row, first: usize, attempts: i32) -> sqlx::Result<Self> {
-        if row.get::<Option<&str>>(first)?.is_some() {
-            return row.json(first).map(Self);
+    /// From the columns `history`, `error`, `stored_at` and `attempts`.
+    pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
+        if row.get::<Option<&str>>("history")?.is_some() {
+            return row.json("history").map(Self);
         }
-        let Some(error) = row.get(first + 1)? else { return Ok(Self(Vec::new())) };
-        Ok(Self(vec![Setback {
-            at: row.get(first + 2)?,
-            attempts: attempts.unsigned_abs(),
-            times: 1,
-            error,
-        }]))
+        let Some(error) = row.get("error")? else { return Ok(Self(Vec::new())) };
+        let attempts = row.get::<i32>("attempts")?.unsigned_abs();
+        Ok(Self(vec![Setback { at: row.get("stored_at")?, attempts, times: 1, error }]))
     }
 
     pub(super) fn to_json(&self) -> Option<String> {

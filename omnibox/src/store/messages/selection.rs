@@ -107,8 +107,8 @@ impl Messages {
         Self { up_to: Some(number), ..self }
     }
 
-    /// Only the dead ones, unless it says otherwise or names each.
-    pub(crate) fn or_dead(self) -> Self {
+    /// Only the dead ones, unless it names a state or numbers: those that wait behind a dead one are healthy.
+    pub fn or_dead(self) -> Self {
         if self.has_ids() || !self.states.is_empty() { self } else { self.state(MessageState::Dead) }
     }
 
@@ -250,7 +250,7 @@ impl Tx<'_> {
             .bind(wanted.only_tried)
             .bind(wanted.only_with_payload)
             .bind(event_id)
-            .all(|row| row.get(0))
+            .values()
             .await?;
         found.sort_unstable_by_key(|id| if way == Way::Up { *id } else { -id });
         found.truncate(limit);
@@ -287,6 +287,6 @@ impl Tx<'_> {
     }
 
     pub(crate) async fn highest_number(&mut self) -> sqlx::Result<i64> {
-        self.query("SELECT coalesce(max(id), 0) FROM omnibox.messages").one(|row| row.get(0)).await
+        self.query("SELECT coalesce(max(id), 0) FROM omnibox.messages").value().await
     }
 }

@@ -118,31 +118,31 @@ impl Tx<'_> {
     pub(crate) async fn load(&mut self, ids: &[i64]) -> sqlx::Result<Vec<StoredMessage>> {
         let mut all = self
             .query(select_message!(
-                "stored.id, role, name, state, attempts, event_type, history, error, stored_at, event_id
+                "stored.id AS id, role, name, state, attempts, event_type, history, error, stored_at, event_id
                  FROM omnibox.messages AS stored JOIN omnibox.queues AS queues ON queues.id = stored.queue
                  WHERE stored.id IN (SELECT wanted FROM {rows wanted=$1})"
             ))
             .column(ids.iter().copied())
             .all(|row| {
-                let (state, attempts): (&str, i32) = (row.get(11)?, row.get(12)?);
+                let (state, attempts): (&str, i32) = (row.get("state")?, row.get("attempts")?);
                 let mut message = read_message(row)?;
-                if let Some(id) = row.get(17)? {
+                if let Some(id) = row.get("event_id")? {
                     Arc::make_mut(&mut message).id = id;
                 }
                 Ok(StoredMessage {
                     message,
-                    number: row.get(8)?,
-                    queue: Queue::of(row.get(9)?, row.get(10)?),
+                    number: row.get("id")?,
+                    queue: Queue::of(row.get("role")?, row.get("name")?),
                     state: MessageState::ALL
                         .into_iter()
                         .find(|each| each.columns().contains(&state))
                         .unwrap_or(MessageState::Waiting),
                     holds_key: !matches!(state, "released" | "unhandled"),
                     attempts: attempts.unsigned_abs(),
-                    event_type: row.get(13)?,
-                    setbacks: History::read(row, 14, attempts)?.0,
-                    error: row.get(15)?,
-                    stored_at: row.get(16)?,
+                    event_type: row.get("event_type")?,
+                    setbacks: History::read(row)?.0,
+                    error: row.get("error")?,
+                    stored_at: row.get("stored_at")?,
                 })
             })
             .await?;

@@ -47,15 +47,19 @@ fn own<'c>(query: Query<'c>, queue: QueueId, claim: Claim, first: &Head) -> Quer
 
 pub(super) fn read_message(row: &Row) -> sqlx::Result<Arc<Message>> {
     let record = Record {
-        topic: row.get::<&str>(0)?.into(),
-        key: row.get(1)?,
-        value: row.get(2)?,
-        headers: Headers::from_packed(row.get(3)?),
+        topic: row.get::<&str>("topic")?.into(),
+        key: row.get("key")?,
+        value: row.get("value")?,
+        headers: Headers::from_packed(row.get("headers")?),
         layout: None,
     };
-    let origin = Origin { partition: row.get(4)?, offset: row.get(5)?, timestamp: row.get(6)? };
+    let origin = Origin {
+        partition: row.get("source_partition")?,
+        offset: row.get("source_offset")?,
+        timestamp: row.get("sent_at")?,
+    };
     let mut message = Message::read(record, origin);
-    Arc::make_mut(&mut message).quiet = row.get(7)?;
+    Arc::make_mut(&mut message).quiet = row.get("quiet")?;
     Ok(message)
 }
 
@@ -132,7 +136,7 @@ impl Tx<'_> {
     ) -> sqlx::Result<Vec<Lane>> {
         let query = self
             .query("SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane > $2 ORDER BY lane LIMIT $3");
-        query.bind(queue.0).bind(lane.0).bind(limit as i64).all(|row| row.get(0).map(Lane)).await
+        query.bind(queue.0).bind(lane.0).bind(limit as i64).all(|row| row.get("lane").map(Lane)).await
     }
 
     /// Those of these lanes that are held.
@@ -142,11 +146,11 @@ impl Tx<'_> {
         lanes: impl Iterator<Item = Lane>,
     ) -> sqlx::Result<HashSet<Lane>> {
         let query = self.query(if self.store.is_postgres() {
-            "SELECT unnest(omnibox.held_among($1, $2))"
+            "SELECT unnest(omnibox.held_among($1, $2)) AS lane"
         } else {
             "SELECT lane FROM omnibox.holds WHERE queue = $1 AND lane = $2"
         });
-        let held = query.bind(queue.0).column(lanes.map(|lane| lane.0)).all(|row| row.get(0).map(Lane));
+        let held = query.bind(queue.0).column(lanes.map(|lane| lane.0)).all(|row| row.get("lane").map(Lane));
         Ok(held.await?.into_iter().collect())
     }
 

@@ -43,7 +43,7 @@ impl Tx<'_> {
             .bind(audit.action)
             .bind(subject)
             .bind(affected as i64)
-            .optional(|row| row.get(0))
+            .optional_value()
             .await?;
         Ok(())
     }
@@ -55,12 +55,12 @@ impl Tx<'_> {
         )
         .bind(crate::store::as_limit(limit))
         .all(|row| {
-            let affected = row.get::<i64>(4)?.unsigned_abs();
+            let affected = row.get::<i64>("affected")?.unsigned_abs();
             Ok(Action {
-                at: row.get(0)?,
-                actor: row.get(1)?,
-                kind: row.get(2)?,
-                subject: row.get(3)?,
+                at: row.get("at")?,
+                actor: row.get("actor")?,
+                kind: row.get("action")?,
+                subject: row.get("subject")?,
                 affected,
             })
         })

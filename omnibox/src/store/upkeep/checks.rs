@@ -102,11 +102,11 @@ impl Tx<'_> {
             return Ok(Vec::new());
         }
         self.query(
-            "SELECT quote_literal(gid), database::text FROM pg_prepared_xacts
+            "SELECT quote_literal(gid) AS name, database::text AS database FROM pg_prepared_xacts
              WHERE prepared < {now} - interval '1 second' ORDER BY prepared LIMIT 10",
         )
         .all(|row| {
-            let (name, database): (&str, &str) = (row.get(0)?, row.get(1)?);
+            let (name, database): (&str, &str) = (row.get("name")?, row.get("database")?);
             Ok(Flaw {
                 grave: false,
                 problem: format!("the prepared transaction {name} is open, which can keep the log from being pruned"),
@@ -136,13 +136,13 @@ impl Tx<'_> {
                 FROM given JOIN pg_class ON relnamespace = given.oid, unnest(ARRAY['USAGE', 'SELECT']) AS needed
                 WHERE CASE WHEN relname = 'log_position' THEN NOT has_sequence_privilege(role, pg_class.oid, needed) END
              )
-             SELECT quote_ident(role), rights, string_agg(name, ', ' ORDER BY name) FROM lacking, given
-             GROUP BY role, rank, rights ORDER BY rank",
+             SELECT quote_ident(role) AS role, rights, string_agg(name, ', ' ORDER BY name) AS names FROM lacking, given
+             GROUP BY given.role, rank, rights ORDER BY rank",
         )
         .bind(schema)
         .bind(role)
         .all(|row| {
-            let (role, rights, names): (&str, &str, &str) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            let (role, rights, names): (&str, &str, &str) = (row.get("role")?, row.get("rights")?, row.get("names")?);
             let problem = format!("role {role} lacks rights on {names}");
             Ok(Flaw { grave: true, problem, cure: format!("GRANT {rights} \"{schema}\" TO {role}") })
         })
@@ -163,7 +163,7 @@ impl Tx<'_> {
              SELECT needs FROM omnibox.holds WHERE queue IN (SELECT queue FROM omnibox.relays) AND needs <> ''
                 AND due_at IS NOT NULL",
         )
-        .all(|row| row.get(0))
+        .values()
         .await
     }
 }

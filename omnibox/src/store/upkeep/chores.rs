@@ -68,7 +68,7 @@ impl Retention {
 impl Tx<'_> {
     pub(crate) async fn retention(&mut self) -> sqlx::Result<Retention> {
         let query = self.query("SELECT name, seconds FROM omnibox.retention");
-        let stored: Vec<(String, f64)> = query.all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+        let stored: Vec<(String, f64)> = query.all(|row| Ok((row.get("name")?, row.get("seconds")?))).await?;
         let mut retention = Retention::default();
         for (name, age) in retention.ages() {
             if let Some((_, seconds)) = stored.iter().find(|(stored, _)| stored == name) {
@@ -102,7 +102,7 @@ impl Tx<'_> {
         claim: Duration,
     ) -> sqlx::Result<bool> {
         let due = self.query("SELECT due_at <= {now} FROM omnibox.chores WHERE name = $1").bind(name);
-        match due.optional(|row| row.get(0)).await? {
+        match due.optional_value().await? {
             None => self.put_chore_off(name, every).await.map(|()| false),
             Some(false) => Ok(false),
             Some(true) => {
@@ -137,7 +137,7 @@ impl Tx<'_> {
              WHERE name = $1 OR name IN (SELECT 'marks ' || queue FROM omnibox.replicas WHERE alive_until > {now})",
         )
         .bind(TABLES_CHORE)
-        .one(|row| row.get(0))
+        .value()
         .await
     }
 }

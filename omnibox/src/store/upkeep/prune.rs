@@ -67,7 +67,7 @@ impl Store {
                 .bind(ago(age))
                 .bind(STEP as i64)
                 .bind(from.load(Relaxed))
-                .all(|row| row.get(0).map(|position| from.fetch_max(position, Relaxed)))
+                .all(|row| row.get("position").map(|position| from.fetch_max(position, Relaxed)))
                 .await?
                 .len()
             });
@@ -85,7 +85,7 @@ impl Store {
             let step = async {
                 transact!(self, Write, |tx| {
                     tx.lock_schema().await?;
-                    tx.query("SELECT omnibox.tend_partitions()").one(|row| row.get::<bool>(0)).await?
+                    tx.query("SELECT omnibox.tend_partitions()").value::<bool>().await?
                 })
             };
             if !paced(step).await? {
@@ -178,7 +178,7 @@ impl Tx<'_> {
         let query = self.query(
             "SELECT id FROM omnibox.marks WHERE stream = $1 AND id >= $2 ORDER BY id LIMIT 2 OFFSET $3",
         );
-        let ids = query.bind(stream).bind(low).bind(STEP as i64).all(|row| row.get(0)).await?;
+        let ids = query.bind(stream).bind(low).bind(STEP as i64).values().await?;
         Ok(if let [last, next] = ids[..] { (last, Some(next)) } else { (Uuid::max(), None) })
     }
 
@@ -187,6 +187,6 @@ impl Tx<'_> {
         if !self.store.is_postgres() {
             return Ok(None);
         }
-        self.query("SELECT max(high) FROM omnibox.log_partitions").one(|row| row.get(0)).await
+        self.query("SELECT max(high) FROM omnibox.log_partitions").value().await
     }
 }

@@ -32,17 +32,23 @@ impl Tx<'_> {
     /// Gives a queue in its present generation, and whether it is paused. It stays so until this transaction ends.
     pub(crate) async fn lock_queue(&mut self, queue: QueueId) -> sqlx::Result<Option<(QueueId, bool)>> {
         let query = self.query(
-            "SELECT {generation}, paused_at IS NOT NULL FROM omnibox.queues WHERE id = $1 {for update}",
+            "SELECT {generation} AS generation, paused_at IS NOT NULL AS is_paused FROM omnibox.queues WHERE id = $1 {for update}",
         );
-        query.bind(queue.0).optional(|row| Ok((QueueId(queue.0, row.get(0)?), row.get(1)?))).await
+        query
+            .bind(queue.0)
+            .optional(|row| Ok((QueueId(queue.0, row.get("generation")?), row.get("is_paused")?)))
+            .await
     }
 
     /// What goes into the ids of a group's follow-ups, and the action that retired the last queue of its name.
     pub(crate) async fn lineage(&mut self, queue: QueueId) -> sqlx::Result<(Salts, i64)> {
-        let query =
-            self.query("SELECT salt, rewinds - own_rewinds, retirement FROM omnibox.queues WHERE id = $1");
-        let (salt, rewinds, retirement): (Option<Uuid>, i32, i64) =
-            query.bind(queue.0).one(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).await?;
+        let query = self.query(
+            "SELECT salt, rewinds - own_rewinds AS rewinds, retirement FROM omnibox.queues WHERE id = $1",
+        );
+        let (salt, rewinds, retirement): (Option<Uuid>, i32, i64) = query
+            .bind(queue.0)
+            .one(|row| Ok((row.get("salt")?, row.get("rewinds")?, row.get("retirement")?)))
+            .await?;
         let with = |salt: Uuid| {
             digest(&[&[salt.as_bytes(), &rewinds.to_be_bytes()[..], &retirement.to_be_bytes()].concat()])
         };
@@ -66,7 +72,7 @@ impl Tx<'_> {
         .bind(process.name.as_str())
         .bind(process.lease.as_secs_f64())
         .bind(working)
-        .one(|row| row.get(0))
+        .value()
         .await
     }
 
@@ -99,7 +105,7 @@ impl Tx<'_> {
         self.query("SELECT name FROM omnibox.replicas WHERE queue = $1 AND alive_until > {now} AND (working OR NOT $2) ORDER BY name")
             .bind(queue.0)
             .bind(only_working)
-            .all(|row| row.get(0))
+            .values()
             .await
     }
 

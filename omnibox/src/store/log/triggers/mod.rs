@@ -80,7 +80,7 @@ impl Tx<'_> {
             Dialect::Sqlite => {
                 let columns = "SELECT field.name FROM sqlite_schema AS owner, pragma_table_xinfo($1) AS field
                                WHERE owner.type = 'table' AND owner.name = $1";
-                (String::new(), self.query(columns).bind(table).all(|row| row.get(0)).await?)
+                (String::new(), self.query(columns).bind(table).values().await?)
             }
         };
         let digest = Sha256::digest([schema.name(), &table_schema, table, &capture.topic].join("\0"));

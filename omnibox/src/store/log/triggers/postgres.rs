@@ -28,7 +28,7 @@ impl Tx<'_> {
             )
             .bind(schema)
             .bind(table)
-            .one(|row| row.get(0))
+            .value()
             .await?;
         let columns = self
             .query(
@@ -38,7 +38,7 @@ impl Tx<'_> {
             )
             .bind(&*schema)
             .bind(table)
-            .all(|row| row.get(0))
+            .values()
             .await?;
         Ok((schema, columns))
     }

@@ -26,18 +26,18 @@ impl Tx<'_> {
     pub(super) async fn uniqueness(&mut self, table: &str, columns: &[String]) -> sqlx::Result<Uniqueness> {
         let indexes: Vec<(String, Option<String>, bool)> = self
             .query(
-                "SELECT list.name, sql, origin = 'pk' AND (SELECT wr FROM pragma_table_list($1))
+                "SELECT list.name AS name, sql, origin = 'pk' AND (SELECT wr FROM pragma_table_list($1)) AS names_rows
                  FROM pragma_index_list($1) AS list LEFT JOIN sqlite_schema USING (name) WHERE \"unique\"",
             )
             .bind(table)
-            .all(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+            .all(|row| Ok((row.get("name")?, row.get("sql")?, row.get("names_rows")?)))
             .await?;
         let new = list(columns, ", ", |column| format!("NEW.{0} AS {0}", identifier(column)));
         let (mut identity, mut conflicts) = (vec![ROW_ID.to_owned()], Vec::new());
         for (name, sql, names_rows) in indexes {
             let query = self.query("SELECT name, coll FROM pragma_index_xinfo($1) WHERE key ORDER BY seqno");
             let keys: Vec<(Option<String>, String)> =
-                query.bind(name).all(|row| Ok((row.get(0)?, row.get(1)?))).await?;
+                query.bind(name).all(|row| Ok((row.get("name")?, row.get("coll")?))).await?;
             let (terms, condition) = sql.as_deref().map_or_default(index::parts);
             let equal = keys.iter().enumerate().map(|(at, (column, collation))| {
                 let (collation, term) = (identifier(collation), terms.get(at).map_or("NULL", String::as_str));
