@@ -97,10 +97,10 @@ async fn watch(database: &Database, broker: &Broker, options: &Options) -> Resul
         publish(database, TOPIC, 1, options.workload.payload, 1).await?;
         let published = Instant::now();
         sent += 1;
-        worst = worst.max(reach(&received, sent, 10 * TICK).await?.0 - published);
+        worst = worst.max(reach(&received, sent, TICK).await?.0 - published);
     }
     publish(database, TOPIC, options.events, options.workload.payload, options.workload.keys.into()).await?;
-    let (from, first) = reach(&received, sent + options.events / 10, 10 * TICK).await?;
-    let (to, last) = reach(&received, sent + options.events * 9 / 10, 10 * TICK).await?;
+    let (from, first) = reach(&received, sent + options.events / 10, TICK).await?;
+    let (to, last) = reach(&received, sent + options.events * 9 / 10, TICK).await?;
     Ok((worst, (last - first) as f64 / (to - from).as_secs_f64()))
 }

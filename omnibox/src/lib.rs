@@ -23,54 +23,50 @@
 // The macros name this crate `::omnibox`, here too.
 extern crate self as omnibox;
 
-mod draft;
 mod error;
+mod publishing;
 pub mod schema;
 
 pub use draft::{Draft, IntoDraft, SqlArguments};
 pub use error::{Error, Result};
 pub use omnibox_macros::EventSchema;
+use publishing::draft;
 #[doc(inline)]
 pub use schema::{DecodeError, EventKey, EventSchema, Publishable};
 
 #[cfg(feature = "runtime")]
-pub mod admin;
+mod base;
+#[cfg(feature = "runtime")]
+mod consuming;
 #[cfg(feature = "runtime")]
 mod dispatch;
-#[cfg(feature = "runtime")]
-mod export;
 #[cfg(all(feature = "runtime", any(test, fuzzing)))]
 pub mod fuzzing;
 #[cfg(feature = "runtime")]
-mod handler;
-#[cfg(feature = "runtime")]
-mod inbox;
-#[cfg(feature = "runtime")]
-mod message;
-#[cfg(feature = "runtime")]
-pub mod observe;
-#[cfg(feature = "runtime")]
-mod outbox;
-#[cfg(feature = "runtime")]
-mod outcome;
+mod operating;
 #[cfg(feature = "runtime")]
 pub mod pipeline;
 #[cfg(feature = "runtime")]
-mod relay;
-#[cfg(feature = "runtime")]
-mod retry;
-#[cfg(feature = "runtime")]
-mod router;
+mod relaying;
 #[cfg(feature = "runtime")]
 mod service;
-#[cfg(feature = "runtime")]
-mod settings;
 #[cfg(feature = "runtime")]
 mod store;
 #[cfg(feature = "runtime")]
 pub mod testing;
 #[cfg(feature = "runtime")]
 pub mod transport;
+
+#[cfg(feature = "runtime")]
+pub use operating::{admin, observe};
+// Paths inside the crate leave the groups out.
+#[cfg(feature = "runtime")]
+use {
+    base::{message, outcome, retry},
+    consuming::{handler, inbox, router},
+    operating::{export, settings},
+    publishing::outbox,
+};
 
 #[doc(inline)]
 #[cfg(all(feature = "runtime", feature = "kafka"))]
@@ -86,7 +82,7 @@ pub use {
     message::{Headers, Incoming, Record},
     outbox::Outbox,
     outcome::{HandlerError, HandlerResult, Outcome, ResultExt},
-    relay::Relay,
+    relaying::Relay,
     retry::Retry,
     router::{Handlers, On},
     service::{Builder, Cycle, Omnibox, shutdown_signal},

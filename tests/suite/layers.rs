@@ -9,8 +9,11 @@ use std::{
 /// Each may use only those before it.
 const LAYERS: &str = "
     error schema outcome message draft store retry observe
-    outbox transport pipeline handler router dispatch relay inbox
+    outbox transport pipeline handler router dispatch relaying inbox
     admin service settings export testing fuzzing";
+
+/// Folders that only group others.
+const GROUPS: [&str; 4] = ["base", "publishing", "consuming", "operating"];
 
 /// Names at the root that no `use` in `lib.rs` accounts for.
 const MACROS: [(&str, &str); 3] =
@@ -63,7 +66,8 @@ fn paths(text: &str) -> Vec<(&str, &str)> {
 fn no_folder_uses_a_later_one() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("omnibox/src");
     let lib = code(&root.join("lib.rs"));
-    let exports = lib.split("\npub use ").skip(1).flat_map(paths);
+    let exports =
+        lib.split("\npub use ").skip(1).flat_map(paths).filter(|(first, _)| !GROUPS.contains(first));
     let mut homes: HashMap<_, _> = exports.map(|(folder, name)| (name, folder)).collect();
     // The derive and the trait share a name.
     homes.extend(MACROS.into_iter().chain([("EventSchema", "schema")]));
@@ -71,7 +75,10 @@ fn no_folder_uses_a_later_one() {
     let mut upward = Vec::new();
     for file in sources(root.clone()).into_iter().filter(|file| *file != root.join("lib.rs")) {
         let (code, file) = (code(&file), file.strip_prefix(&root).unwrap());
-        let folder = file.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        let mut names = file.iter().map(|name| name.to_str().unwrap().trim_end_matches(".rs"));
+        let Some(folder) = names.find(|name| !GROUPS.contains(name)).filter(|name| *name != "mod") else {
+            continue;
+        };
         let own = rank(folder).unwrap_or_else(|| panic!("give `{folder}` a place in LAYERS"));
         // From this file, so many `super`s lead to the root, as `crate` does.
         let to_root = "super::".repeat(file.iter().count() - usize::from(file.ends_with("mod.rs")));

@@ -11,7 +11,7 @@ use crate::{
     inbox::RegisteredGroup,
     observe::{Health, Stats},
     outbox::Served,
-    relay::RegisteredRelay,
+    relaying::RegisteredRelay,
     router::Router,
     schema::names::is_label,
     store::{Retention, Schema, Store},

@@ -14,7 +14,7 @@ use crate::{
     dispatch::{Context, Policy},
     inbox::{Inbox, RegisteredGroup},
     observe::Labels,
-    relay::{RegisteredRelay, Replica},
+    relaying::{RegisteredRelay, Replica},
     retry::Backoff,
     store::{QueueId, QueueRow, transact},
     transport::Loopback,

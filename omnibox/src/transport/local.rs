@@ -6,11 +6,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
-    Broker, Delivery, Load, Membership, Nature, Reports, Run, Sink, Subscription, assignment::Acknowledging,
+    Broker, Delivery, KeyBatch, Load, Membership, Nature, Reports, Sink, Subscription,
+    assignment::Acknowledging,
 };
 use crate::{Record, Result};
 
-/// What a user chooses. Each run of each group then gets a [`Loopback`].
+/// What a user chooses. Each generation of each group then gets a [`Loopback`].
 pub(super) struct Local;
 
 impl Broker for Local {
@@ -64,14 +65,14 @@ impl Sink for Term {
         let _ = self.inbox.try_send(batch);
     }
 
-    fn room_for_runs(&self, _: &str) -> Load {
+    fn room_for_key_batches(&self, _: &str) -> Load {
         Load { records: usize::MAX, bytes: usize::MAX }
     }
 
     /// The inbox keeps a key's order by itself.
-    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        self.send(&mut runs.iter().flat_map(|run| run.records.iter().copied()));
-        runs.iter().map(|run| run.records.len()).collect()
+    fn send_key_batches(&self, key_batches: &[KeyBatch<'_>]) -> Vec<usize> {
+        self.send(&mut key_batches.iter().flat_map(|batch| batch.records.iter().copied()));
+        key_batches.iter().map(|batch| batch.records.len()).collect()
     }
 
     fn is_flushed(&self) -> Option<bool> {

@@ -166,7 +166,7 @@ pub(crate) type Bookmarks = HashMap<(String, i32), (Position, Note)>;
 
 /// Records of one key, in order, each with its ticket.
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-pub(crate) struct Run<'a> {
+pub(crate) struct KeyBatch<'a> {
     pub lane: Lane,
     pub records: Vec<(usize, &'a Record)>,
 }
@@ -177,16 +177,16 @@ pub(crate) trait Sink: Send + Sync {
     /// Exactly one report comes for each ticket. Records in flight together may be stored in any order.
     fn send(&self, records: &mut dyn Iterator<Item = (usize, &Record)>);
 
-    /// How much of this topic's runs it could take now.
-    fn room_for_runs(&self, _topic: &str) -> Load {
+    /// How much of this topic's key batches it could take now.
+    fn room_for_key_batches(&self, _topic: &str) -> Load {
         Load::default()
     }
 
-    /// Takes the start of each run, and says how much that is. No record is stored unless all before it are.
+    /// Takes the start of each key batch, and says how much that is. No record is stored unless all before it are.
     ///
     /// They are reported in order. Or else the first alone is, as failed: that is no verdict on any of them, and
-    /// there is then no room for such a run until it has been sent by itself.
-    fn send_runs(&self, _runs: &[Run<'_>]) -> Vec<usize> {
+    /// there is then no room for such a key batch until it has been sent by itself.
+    fn send_key_batches(&self, _runs: &[KeyBatch<'_>]) -> Vec<usize> {
         Vec::new()
     }
 

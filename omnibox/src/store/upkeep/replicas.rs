@@ -9,7 +9,7 @@ use crate::{
     store::{QueueId, Tx},
 };
 
-/// One run of one service.
+/// One instance of a service.
 #[derive(Clone)]
 pub(crate) struct Process {
     pub id: Uuid,

@@ -16,13 +16,13 @@ use tokio::sync::oneshot;
 
 use super::{
     Kafka,
+    key_batches::KeyBatches,
     producer::{Producer, Unsent},
-    runs::Runs,
 };
 use crate::{
     message::Record,
     schema::names,
-    transport::{Load, Report, Reports, Run, Sink},
+    transport::{KeyBatch, Load, Report, Reports, Sink},
 };
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
@@ -59,7 +59,7 @@ impl BatchSize {
 /// The producers of one batch size.
 struct Producers {
     singles: Producer,
-    runs: Runs,
+    key_batches: KeyBatches,
 }
 
 pub(super) struct Batches {
@@ -108,7 +108,7 @@ impl Batches {
             });
         };
         Producers {
-            runs: Runs::new(&self.settings, config.clone(), size.clone(), self.reports.clone()),
+            key_batches: KeyBatches::new(&self.settings, config.clone(), size.clone(), self.reports.clone()),
             singles: Producer::new(self.settings.clone(), config, Some(size), report),
         }
     }
@@ -125,16 +125,16 @@ impl Sink for Batches {
         }
     }
 
-    fn room_for_runs(&self, topic: &str) -> Load {
-        self.of_size(self.size_for(topic)).runs.room()
+    fn room_for_key_batches(&self, topic: &str) -> Load {
+        self.of_size(self.size_for(topic)).key_batches.room()
     }
 
-    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        let (mut by_size, mut taken) = (BTreeMap::<_, Vec<_>>::new(), vec![0; runs.len()]);
-        for (run, taken) in runs.iter().zip(&mut taken) {
-            by_size.entry(self.size_for(&run.records[0].1.topic)).or_default().push((run, taken));
+    fn send_key_batches(&self, key_batches: &[KeyBatch<'_>]) -> Vec<usize> {
+        let (mut by_size, mut taken) = (BTreeMap::<_, Vec<_>>::new(), vec![0; key_batches.len()]);
+        for (batch, taken) in key_batches.iter().zip(&mut taken) {
+            by_size.entry(self.size_for(&batch.records[0].1.topic)).or_default().push((batch, taken));
         }
-        by_size.into_iter().for_each(|(size, runs)| self.of_size(size).runs.send(runs));
+        by_size.into_iter().for_each(|(size, key_batches)| self.of_size(size).key_batches.send(key_batches));
         taken
     }
 

@@ -6,7 +6,7 @@ use super::{
 };
 
 /// The same headers under their usual names, and with the quotes taken off each value that is a JSON string.
-pub(in crate::message) fn respell(headers: &Headers) -> Headers {
+pub(in crate::base::message) fn respell(headers: &Headers) -> Headers {
     let mut plain = Headers::with_capacity(headers.packed().len());
     for (name, value) in headers.iter() {
         let (usual, text) = (usual_name(name), value.and_then(unquoted));
@@ -25,6 +25,6 @@ fn usual_name(name: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The contents of a valid JSON string.
-pub(in crate::message) fn unquoted(value: &[u8]) -> Option<String> {
+pub(in crate::base::message) fn unquoted(value: &[u8]) -> Option<String> {
     value.trim_ascii_start().starts_with(b"\"").then(|| serde_json::from_slice(value).ok())?
 }

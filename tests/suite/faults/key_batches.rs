@@ -1,5 +1,5 @@
-//! A busy key, whose events leave in runs. The mock cluster takes any batch after one that has failed, as a broker does
-//! that knows nothing of a producer, so a run that was split would show as out of order.
+//! A busy key, whose events leave in key batches. The mock cluster takes any batch after one that has failed, as a broker does
+//! that knows nothing of a producer, so a key batch that was split would show as out of order.
 
 use std::time::Duration;
 
@@ -49,7 +49,7 @@ impl Busy {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn runs_that_are_retried_arrive_in_order_whichever_limit_ends_a_batch() {
+async fn key_batches_that_are_retried_arrive_in_order_whichever_limit_ends_a_batch() {
     for limit in [("batch.num.messages", "150"), ("batch.size", "40000"), ("message.max.bytes", "40000")] {
         let busy = Busy::start(limit).await;
         let refusals = [
@@ -65,7 +65,7 @@ async fn runs_that_are_retried_arrive_in_order_whichever_limit_ends_a_batch() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_run_that_is_refused_for_good_goes_one_by_one_and_blames_no_event() {
+async fn a_key_batch_that_is_refused_for_good_goes_one_by_one_and_blames_no_event() {
     let refused = async |refusal: RDKafkaRespErr| {
         let mut busy = Busy::start(("batch.num.messages", "150")).await;
         busy.world.broker.mock().request_errors(Produce, &[refusal]);
@@ -77,7 +77,7 @@ async fn a_run_that_is_refused_for_good_goes_one_by_one_and_blames_no_event() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_run_that_meets_an_outage_waits_in_the_log() {
+async fn a_key_batch_that_meets_an_outage_waits_in_the_log() {
     let mut busy = Busy::start(("batch.num.messages", "150")).await;
     busy.world.broker.mock().broker_down(1).unwrap();
     busy.relay.logs(BROKEN_UP).await;

@@ -102,7 +102,7 @@ impl Relay {
         self
     }
 
-    /// Runs a step around every send, inside the steps that were added before. Records then leave one by one.
+    /// KeyBatches a step around every send, inside the steps that were added before. Records then leave one by one.
     pub fn step(mut self, step: impl Step) -> Self {
         self.policy.pipeline.push(step);
         self

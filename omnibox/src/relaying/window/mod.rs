@@ -28,7 +28,7 @@ use crate::{
     HandlerError, Outcome,
     message::{Lane, Message, Origin, Record},
     store::{Scope, Stage, StoredOutcome, StoredState},
-    transport::{Load, Run, Sink},
+    transport::{KeyBatch, Load, Sink},
 };
 
 /// New events may take this much, and deferred ones as much again.
@@ -222,21 +222,23 @@ impl Window {
         let is_long = |first: usize| {
             self.line(first).nth(SHORTEST_KEY_BATCH - 1).is_some_and(|last| self.record(last).key.is_some())
         };
-        let (mut runs, mut rooms) = (Vec::new(), HashMap::new());
+        let (mut key_batches, mut rooms) = (Vec::new(), HashMap::new());
         for &first in self.sendable.iter().filter(|first| is_long(**first)) {
             let Logged { lane, record, .. } = &self.events[first].logged;
-            let room = rooms.entry(record.topic()).or_insert_with_key(|topic| sink.room_for_runs(topic));
+            let room =
+                rooms.entry(record.topic()).or_insert_with_key(|topic| sink.room_for_key_batches(topic));
             let records =
                 self.line(first).take(LONGEST_KEY_BATCH).map(|ticket| (ticket, self.record(ticket)));
             let records = Vec::from_iter(records.take_while(|(_, record)| room.take(Load::of(record))));
             if records.len() > 1 {
-                runs.push(Run { lane: *lane, records });
+                key_batches.push(KeyBatch { lane: *lane, records });
             }
         }
-        let taken = if runs.is_empty() { Vec::new() } else { sink.send_runs(&runs) };
-        runs.iter()
+        let taken = if key_batches.is_empty() { Vec::new() } else { sink.send_key_batches(&key_batches) };
+        key_batches
+            .iter()
             .zip(taken)
-            .flat_map(|(run, taken)| &run.records[..taken])
+            .flat_map(|(batch, taken)| &batch.records[..taken])
             .map(|(ticket, _)| *ticket)
             .collect()
     }

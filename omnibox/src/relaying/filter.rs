@@ -14,7 +14,7 @@ use crate::{
     HandlerResult, Record, Result,
     outcome::panic_message,
     store::{QueueId, Store, transact},
-    transport::{Load, Reports, Run, Sink},
+    transport::{KeyBatch, Load, Reports, Sink},
 };
 
 type Predicate = Arc<dyn Fn(&Record) -> bool + Send + Sync>;
@@ -132,12 +132,16 @@ impl Sink for Checked {
         }));
     }
 
-    fn room_for_runs(&self, topic: &str) -> Load {
-        if self.filter.panicked.load(SeqCst) { Load::default() } else { self.sink.room_for_runs(topic) }
+    fn room_for_key_batches(&self, topic: &str) -> Load {
+        if self.filter.panicked.load(SeqCst) {
+            Load::default()
+        } else {
+            self.sink.room_for_key_batches(topic)
+        }
     }
 
-    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        self.sink.send_runs(runs)
+    fn send_key_batches(&self, key_batches: &[KeyBatch<'_>]) -> Vec<usize> {
+        self.sink.send_key_batches(key_batches)
     }
 
     fn report_failures(&self, topic: &Arc<str>) {

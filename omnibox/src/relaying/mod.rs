@@ -32,7 +32,7 @@ use crate::{
     store::{Lease, QueueId, Store, transact},
 };
 
-/// A relay that the database knows. Each run makes a [`Replica`] of it.
+/// A relay that the database knows. Each generation makes a [`Replica`] of it.
 pub(crate) struct RegisteredRelay {
     pub queue: QueueId,
     relay: Relay,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// An event as it has been read.
-pub(in crate::relay) struct Logged {
+pub(in crate::relaying) struct Logged {
     pub position: i64,
     pub lane: Lane,
     pub record: Record,
@@ -21,7 +21,7 @@ pub(in crate::relay) struct Logged {
 
 /// Events in order, and what may be saved once they and all before them are done.
 #[derive(Default)]
-pub(in crate::relay) struct Page {
+pub(in crate::relaying) struct Page {
     pub events: Vec<Logged>,
     /// Where they were deferred, unless they come from the log's cursor.
     pub scope: Option<Scope>,
@@ -32,7 +32,7 @@ pub(in crate::relay) struct Page {
 
 /// What one save writes, of one source.
 #[derive(Default)]
-pub(in crate::relay) struct Finished {
+pub(in crate::relaying) struct Finished {
     pub progress: Progress,
     /// Of a scope: how far it has come, and over how many events.
     pub place: Option<Place>,

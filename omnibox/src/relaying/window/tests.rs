@@ -23,16 +23,16 @@ impl Sink for Broker {
         self.0.lock().extend(records.map(|(ticket, record)| vec![(ticket, position_of(record))]));
     }
 
-    fn room_for_runs(&self, _: &str) -> Load {
+    fn room_for_key_batches(&self, _: &str) -> Load {
         Load { records: 5, bytes: usize::MAX }
     }
 
-    fn send_runs(&self, runs: &[Run<'_>]) -> Vec<usize> {
-        let flight = |run: &Run<'_>| {
-            run.records.iter().map(|(ticket, record)| (*ticket, position_of(record))).collect()
+    fn send_key_batches(&self, key_batches: &[KeyBatch<'_>]) -> Vec<usize> {
+        let flight = |batch: &KeyBatch<'_>| {
+            batch.records.iter().map(|(ticket, record)| (*ticket, position_of(record))).collect()
         };
-        self.0.lock().extend(runs.iter().map(flight));
-        runs.iter().map(|run| run.records.len()).collect()
+        self.0.lock().extend(key_batches.iter().map(flight));
+        key_batches.iter().map(|batch| batch.records.len()).collect()
     }
 }
 

@@ -1,10 +1,10 @@
 //! Sends many records of one key at once, so that a busy key does not cost a round trip for each.
 //!
-//! A broker stores a record batch whole or not at all, so a run that travels in one batch has no gap. Three things
+//! A broker stores a record batch whole or not at all, so a key batch that travels in one batch has no gap. Three things
 //! keep it in one:
 //!
 //! - Its partition is paused while it is queued, so librdkafka takes up all of it or none.
-//! - All that is unacknowledged fits in one batch, so no batch ends inside a run.
+//! - All that is unacknowledged fits in one batch, so no batch ends inside a key batch.
 //! - This producer has no timeout, which would expire records one by one. It is closed instead.
 //!
 //! A key's first record goes alone, and tells its partition. The broker then has state for this producer there, and
@@ -36,13 +36,13 @@ use super::{
 use crate::{
     HandlerError,
     message::Lane,
-    transport::{Load, Report, Reports, Run},
+    transport::{KeyBatch, Load, Report, Reports},
 };
 
 /// An idempotent producer can take half a second to start.
 const WARM_UP: Duration = Duration::from_millis(600);
 /// How long an acknowledgement vouches for a key's partition, and how long one is waited for.
-const PATIENCE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(5);
 const REST: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// librdkafka's default.
@@ -67,11 +67,11 @@ enum Phase {
     Open {
         from: Instant,
     },
-    /// A run has failed. The producer is closed once the others have ended, or one is overdue.
+    /// A key batch has failed. The producer is closed once the others have ended, or one is overdue.
     Closing,
 }
 
-struct Book {
+struct State {
     phase: Phase,
     /// How long the producer stays closed next time.
     rest: Duration,
@@ -84,7 +84,7 @@ struct Book {
     reports: Arc<Reports>,
 }
 
-impl Book {
+impl State {
     fn begin(&mut self, lane: Lane, tickets: Vec<usize>, load: Load) -> usize {
         self.room -= load;
         self.begun += 1;
@@ -124,11 +124,11 @@ impl Book {
     }
 
     fn partition_of(&self, lane: Lane) -> Option<i32> {
-        self.partitions.get(&lane).filter(|(_, at)| at.elapsed() < PATIENCE).map(|(partition, _)| *partition)
+        self.partitions.get(&lane).filter(|(_, at)| at.elapsed() < DEADLINE).map(|(partition, _)| *partition)
     }
 }
 
-/// A run on its way to the producer's thread.
+/// A key batch on its way to the producer's thread.
 struct Queued {
     number: usize,
     /// Its topic on the broker, and its partition. A record that goes alone needs neither.
@@ -136,13 +136,13 @@ struct Queued {
     records: Vec<Placed<'static>>,
 }
 
-pub(super) struct Runs {
+pub(super) struct KeyBatches {
     worker: Arc<Worker>,
     /// Made with the thread, which most services never need.
     queue: OnceLock<Option<mpsc::Sender<Vec<Queued>>>>,
 }
 
-impl Runs {
+impl KeyBatches {
     pub(super) fn new(
         settings: &Arc<Kafka>,
         mut config: ClientConfig,
@@ -153,7 +153,7 @@ impl Runs {
         let records = config.get("batch.num.messages").map_or(Ok(BATCH_RECORDS), str::parse).unwrap_or(0);
         let overhead = BATCH_OVERHEAD + config.get("client.id").map_or(0, str::len);
         config.set("batch.num.messages", records.max(1).to_string());
-        let book = Arc::new(Mutex::new(Book {
+        let state = Arc::new(Mutex::new(State {
             phase: Phase::Closed { until: Instant::now() },
             rest: REST,
             flights: BTreeMap::new(),
@@ -162,17 +162,17 @@ impl Runs {
             partitions: HashMap::new(),
             reports,
         }));
-        let noted = book.clone();
+        let noted = state.clone();
         let note = move |number, result| noted.lock().note(number, result);
         let producer = Producer::new(settings.clone(), config, Some(size), note);
-        Self { worker: Arc::new(Worker { producer, book }), queue: OnceLock::new() }
+        Self { worker: Arc::new(Worker { producer, state }), queue: OnceLock::new() }
     }
 
     fn queue(&self) -> Option<&mpsc::Sender<Vec<Queued>>> {
         let start = || {
             let ((sender, queued), worker) = (mpsc::channel(), self.worker.clone());
             let started =
-                thread::Builder::new().name("omnibox-runs".into()).spawn(move || worker.run(&queued));
+                thread::Builder::new().name("omnibox-keys".into()).spawn(move || worker.run(&queued));
             started.ok().map(|_| sender)
         };
         self.queue.get_or_init(start).as_ref()
@@ -180,38 +180,38 @@ impl Runs {
 
     /// A call opens the producer, if it is closed and has rested.
     pub(super) fn room(&self) -> Load {
-        let (mut book, now) = (self.worker.book.lock(), Instant::now());
-        match book.phase {
-            Phase::Open { from } if from <= now => return book.room,
+        let (mut state, now) = (self.worker.state.lock(), Instant::now());
+        match state.phase {
+            Phase::Open { from } if from <= now => return state.room,
             Phase::Closed { until }
                 if until <= now && self.queue().is_some_and(|queue| queue.send(Vec::new()).is_ok()) =>
             {
-                book.phase = Phase::Open { from: now + WARM_UP };
+                state.phase = Phase::Open { from: now + WARM_UP };
             }
             _ => {}
         }
         Load::default()
     }
 
-    /// Says beside each run how many of its records it has taken.
-    pub(super) fn send(&self, runs: Vec<(&Run<'_>, &mut usize)>) {
-        let take = |(run, taken): (&Run<'_>, &mut usize)| {
-            let queued = self.take(run)?;
+    /// Says beside each key batch how many of its records it has taken.
+    pub(super) fn send(&self, key_batches: Vec<(&KeyBatch<'_>, &mut usize)>) {
+        let take = |(batch, taken): (&KeyBatch<'_>, &mut usize)| {
+            let queued = self.take(batch)?;
             *taken = queued.records.len();
             Some(queued)
         };
-        let queued = Vec::from_iter(runs.into_iter().filter_map(take));
+        let queued = Vec::from_iter(key_batches.into_iter().filter_map(take));
         if let Some(queue) = self.queue() {
             let _lasts_as_long_as_the_sender = queue.send(queued);
         }
     }
 
-    fn take(&self, Run { lane, records }: &Run<'_>) -> Option<Queued> {
-        let Worker { producer, book } = &*self.worker;
+    fn take(&self, KeyBatch { lane, records }: &KeyBatch<'_>) -> Option<Queued> {
+        let Worker { producer, state } = &*self.worker;
         // Only this thread takes room away.
         let (mut room, partition) = {
-            let book = book.lock();
-            (book.room, book.partition_of(*lane))
+            let state = state.lock();
+            (state.room, state.partition_of(*lane))
         };
         let (mut left, mut is_first) = (room, true);
         let written = records.iter().map(|(_, record)| producer.place(record)).take_while(|placed| {
@@ -221,26 +221,27 @@ impl Runs {
         });
         let written = Vec::from_iter(written.map(Placed::into_owned));
         let topic = producer.settings.on_broker(&written.first()?.record.topic).into_owned();
-        let (mut book, tickets) = (book.lock(), records[..written.len()].iter().map(|each| each.0).collect());
+        let (mut state, tickets) =
+            (state.lock(), records[..written.len()].iter().map(|each| each.0).collect());
         room -= left;
-        // After a failure, the producer may hold records that the book has written off.
-        let number = matches!(book.phase, Phase::Open { .. }).then(|| book.begin(*lane, tickets, room))?;
+        // After a failure, the producer may hold records that have been written off.
+        let number = matches!(state.phase, Phase::Open { .. }).then(|| state.begin(*lane, tickets, room))?;
         Some(Queued { number, place: partition.map(|partition| (topic, partition)), records: written })
     }
 }
 
-impl Drop for Runs {
+impl Drop for KeyBatches {
     /// A relay that has lost its lease must not go on sending. The thread closes the producer.
     fn drop(&mut self) {
-        self.worker.book.lock().phase = Phase::Closing;
+        self.worker.state.lock().phase = Phase::Closing;
     }
 }
 
-/// Only its thread queues runs and closes the producer. Closing it in the middle of a run would purge the run's head,
+/// Only its thread queues key batches and closes the producer. Closing it in the middle of a key batch would purge the key batch's head,
 /// and let its tail leave.
 struct Worker {
     producer: Producer,
-    book: Arc<Mutex<Book>>,
+    state: Arc<Mutex<State>>,
 }
 
 impl Worker {
@@ -248,7 +249,7 @@ impl Worker {
         let mut tended = Instant::now();
         loop {
             match queued.recv_timeout(WATCH_INTERVAL) {
-                Ok(runs) => self.enqueue(&runs),
+                Ok(key_batches) => self.enqueue(&key_batches),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return self.producer.close(),
             }
@@ -259,35 +260,38 @@ impl Worker {
         }
     }
 
-    /// With no runs, it only starts the producer.
-    fn enqueue(&self, runs: &[Queued]) {
-        let fail = |run: &Queued, error: HandlerError| self.book.lock().note(run.number, Err(error.into()));
-        let open = matches!(self.book.lock().phase, Phase::Open { .. });
+    /// With no key batches, it only starts the producer.
+    fn enqueue(&self, key_batches: &[Queued]) {
+        let fail =
+            |batch: &Queued, error: HandlerError| self.state.lock().note(batch.number, Err(error.into()));
+        let open = matches!(self.state.lock().phase, Phase::Open { .. });
         let Some(client) =
             open.then(|| self.producer.running().or_else(|| self.producer.client().ok())).flatten()
         else {
-            return runs.iter().for_each(|run| fail(run, HandlerError::transient("the producer is closed")));
+            return key_batches
+                .iter()
+                .for_each(|batch| fail(batch, HandlerError::transient("the producer is closed")));
         };
         let mut places = TopicPartitionList::new();
-        for (topic, partition) in runs.iter().flat_map(|run| &run.place) {
+        for (topic, partition) in key_batches.iter().flat_map(|batch| &batch.place) {
             if places.find_partition(topic, *partition).is_none() {
                 places.add_partition(topic, *partition);
             }
         }
         native::while_paused(client.client(), &mut places, |paused| {
-            for run in runs {
+            for batch in key_batches {
                 // It may have been written off, and sent another way, while it waited for this thread.
-                if !self.book.lock().flights.contains_key(&run.number) {
+                if !self.state.lock().flights.contains_key(&batch.number) {
                     continue;
                 }
-                let place = run
+                let place = batch
                     .place
                     .as_ref()
                     .and_then(|(topic, partition)| paused.find_partition(topic, *partition));
                 let paused = place.map_or(Ok(()), |place| place.error()).map_err(HandlerError::transient);
-                let send = |record| self.producer.enqueue(&client, run.number, record);
-                if let Err(error) = paused.and_then(|()| run.records.iter().try_for_each(send)) {
-                    fail(run, error);
+                let send = |record| self.producer.enqueue(&client, batch.number, record);
+                if let Err(error) = paused.and_then(|()| batch.records.iter().try_for_each(send)) {
+                    fail(batch, error);
                 }
             }
         });
@@ -295,26 +299,26 @@ impl Worker {
 
     /// Closes the producer once it has failed or is overdue.
     fn tend(&self) {
-        let mut book = self.book.lock();
-        book.partitions.retain(|_, (_, at)| at.elapsed() < PATIENCE);
-        let closes = match book.flights.first_key_value() {
-            Some((_, oldest)) => oldest.since.elapsed() > PATIENCE,
-            None => matches!(book.phase, Phase::Closing),
+        let mut state = self.state.lock();
+        state.partitions.retain(|_, (_, at)| at.elapsed() < DEADLINE);
+        let closes = match state.flights.first_key_value() {
+            Some((_, oldest)) => oldest.since.elapsed() > DEADLINE,
+            None => matches!(state.phase, Phase::Closing),
         };
         if !closes {
             return;
         }
-        book.phase = Phase::Closing;
-        let overdue = std::mem::take(&mut book.flights);
-        drop(book);
-        // Before they are reported, or it could go on retrying a run that its key has left behind.
+        state.phase = Phase::Closing;
+        let overdue = std::mem::take(&mut state.flights);
+        drop(state);
+        // Before they are reported, or it could go on retrying a key batch that its key has left behind.
         self.producer.close();
-        let mut book = self.book.lock();
+        let mut state = self.state.lock();
         for flight in overdue.into_values() {
-            book.end(flight, Err(Unsent::unanswered("the broker did not answer in time")));
+            state.end(flight, Err(Unsent::unanswered("the broker did not answer in time")));
         }
         // The next producer has no state on the broker yet.
-        book.partitions.clear();
-        book.phase = Phase::Closed { until: Instant::now() + std::mem::replace(&mut book.rest, REST) };
+        state.partitions.clear();
+        state.phase = Phase::Closed { until: Instant::now() + std::mem::replace(&mut state.rest, REST) };
     }
 }

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Admin;
 use crate::{
     Error, Result,
-    relay::{self, Purpose, Search, is_local_relay},
+    relaying::{self, Purpose, Search, is_local_relay},
     store::{Events, LoggedEvent, MARK_MARGIN, Queue, transact},
 };
 
@@ -95,7 +95,7 @@ impl Admin {
     pub async fn follow(&self, which: Events) -> Result<Tail> {
         self.store.ensure_migrated().await?;
         let (sender, pages) = mpsc::channel(1);
-        let reader = AbortOnDropHandle::new(tokio::spawn(relay::tail(self.store.clone(), sender).await?));
+        let reader = AbortOnDropHandle::new(tokio::spawn(relaying::tail(self.store.clone(), sender).await?));
         Ok(Tail { pages, reader: Some(reader), read: VecDeque::new(), which })
     }
 

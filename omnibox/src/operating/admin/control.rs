@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Admin, among, messages::Change};
 use crate::{
     Error, Result,
-    relay::local_relay_of,
+    relaying::local_relay_of,
     store::{Messages, Queue, QueueRow, Tx, transact},
 };
 

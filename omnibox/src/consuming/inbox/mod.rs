@@ -35,7 +35,7 @@ use crate::{
     Error, Result, Transport,
     dispatch::{Arrival, BUFFER_BYTES, Context, Dispatcher, join_all, weight},
     message::{Kind, Message, Registration},
-    relay::{WINDOW_BYTES, local_relay_of},
+    relaying::{WINDOW_BYTES, local_relay_of},
     retry::Backoff,
     router::{Resolution, Router},
     store::{QueueId, Role, Store, StreamId, Tx, transact},
@@ -48,7 +48,7 @@ const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
 
 type TopicPartition = (Arc<str>, i32);
 
-/// A group that the database knows. Each run makes an [`Inbox`] of it.
+/// A group that the database knows. Each generation makes an [`Inbox`] of it.
 pub(crate) struct RegisteredGroup {
     pub queue: QueueId,
     pub settings: Group,

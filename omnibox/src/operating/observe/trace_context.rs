@@ -20,18 +20,18 @@ mod traced {
     use super::Carried;
     use crate::schema::header::{TRACEPARENT, TRACESTATE};
 
-    pub(in crate::observe) fn of(span: &Span) -> Option<Carried<String>> {
+    pub(in crate::operating::observe) fn of(span: &Span) -> Option<Carried<String>> {
         let mut headers = HashMap::new();
         TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
         Some((headers.remove(TRACEPARENT)?, headers.remove(TRACESTATE).filter(|state| !state.is_empty())))
     }
 
-    pub(in crate::observe) fn set_parent(span: &Span, carried: Carried<&str>) {
+    pub(in crate::operating::observe) fn set_parent(span: &Span, carried: Carried<&str>) {
         // It fails only where no layer would export the span.
         let _ = span.set_parent(read(carried));
     }
 
-    pub(in crate::observe) fn link(span: &Span, carried: Carried<&str>) {
+    pub(in crate::operating::observe) fn link(span: &Span, carried: Carried<&str>) {
         span.add_link(read(carried).span().span_context().clone());
     }
 
@@ -48,11 +48,11 @@ mod plain {
 
     use super::Carried;
 
-    pub(in crate::observe) fn of(_: &Span) -> Option<Carried<String>> {
+    pub(in crate::operating::observe) fn of(_: &Span) -> Option<Carried<String>> {
         None
     }
 
-    pub(in crate::observe) fn set_parent(_: &Span, _: Carried<&str>) {}
+    pub(in crate::operating::observe) fn set_parent(_: &Span, _: Carried<&str>) {}
 
-    pub(in crate::observe) fn link(_: &Span, _: Carried<&str>) {}
+    pub(in crate::operating::observe) fn link(_: &Span, _: Carried<&str>) {}
 }

@@ -12,9 +12,9 @@ const WORDS: usize = 1 << 20;
 const MOST_ADDED: usize = 1_000_000;
 const MOST_FREE: usize = 100_000;
 /// How many are loaded at a time.
-pub(in crate::relay) const LOAD_STEP: usize = 20_000;
+pub(in crate::relaying) const LOAD_STEP: usize = 20_000;
 
-pub(in crate::relay) struct Holds {
+pub(in crate::relaying) struct Holds {
     /// Empty while no key has been held.
     bits: Vec<u64>,
     added: usize,
@@ -74,12 +74,12 @@ impl Holds {
     }
 
     /// The key above which more are to be loaded.
-    pub(in crate::relay) fn loads_after(&self) -> Option<Lane> {
+    pub(in crate::relaying) fn loads_after(&self) -> Option<Lane> {
         self.loaded_to
     }
 
     /// Takes the next [`LOAD_STEP`] held keys, in order.
-    pub(in crate::relay) fn load(&mut self, held: &[Lane]) {
+    pub(in crate::relaying) fn load(&mut self, held: &[Lane]) {
         held.iter().for_each(|lane| _ = self.insert(*lane));
         self.loaded_to = held.get(LOAD_STEP - 1).copied();
     }

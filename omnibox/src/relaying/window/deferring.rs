@@ -65,7 +65,7 @@ impl Window {
     }
 
     /// Whether any of this topic's events are deferred.
-    pub(in crate::relay) fn defers(&self, topic: &Arc<str>) -> bool {
+    pub(in crate::relaying) fn defers(&self, topic: &Arc<str>) -> bool {
         self.stages_of(topic).next().is_some()
     }
 
@@ -117,7 +117,7 @@ impl Window {
     }
 
     /// Begins to defer the scopes that are stuck or keep failing, and returns them.
-    pub(in crate::relay) fn defer_sick(&mut self, now: Instant) -> Vec<Scope> {
+    pub(in crate::relaying) fn defer_sick(&mut self, now: Instant) -> Vec<Scope> {
         let (is_crowded, mut sick) = (!Self::is_below(self.loads[0], 2), BTreeSet::new());
         if self.partitioner.is_none() {
             return Vec::new();
@@ -170,7 +170,7 @@ impl Window {
     }
 
     /// The topics that wait for a send to end.
-    pub(in crate::relay) fn awaited_topics(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub(in crate::relaying) fn awaited_topics(&self) -> impl Iterator<Item = &Arc<str>> {
         let waits = |(scope, deferral): &(&Scope, &Deferral)| {
             scope.stage > Stage::Replay && deferral.abandoned + deferral.events > 0
         };
@@ -178,7 +178,7 @@ impl Window {
     }
 
     /// Ends the deferrals that have caught up, and returns them. None begins to end while the term `is_closing`.
-    pub(in crate::relay) fn end_deferrals(&mut self, now: Instant, is_closing: bool) -> Vec<Scope> {
+    pub(in crate::relaying) fn end_deferrals(&mut self, now: Instant, is_closing: bool) -> Vec<Scope> {
         let (mut ended, in_the_way) = (Vec::new(), is_closing || !self.has_room());
         for scope in Vec::from_iter(self.deferrals.keys().rev().cloned()) {
             let Some(deferral) = self.deferrals.get_mut(&scope) else { continue };
@@ -200,7 +200,7 @@ impl Window {
     }
 
     /// The deferred events to read next: their scope, from where, and how many. The page must be admitted.
-    pub(in crate::relay) fn next_deferred(&mut self, now: Instant) -> Option<(Scope, Place, usize)> {
+    pub(in crate::relaying) fn next_deferred(&mut self, now: Instant) -> Option<(Scope, Place, usize)> {
         let Turns { new_pages_to_come, last, is_behind } = &self.turns;
         if *is_behind && *new_pages_to_come > 0 && last.as_ref().is_some_and(|(_, at)| now < *at + STUCK) {
             return None;
@@ -216,7 +216,7 @@ impl Window {
         Some((scope, place, limit))
     }
 
-    pub(in crate::relay) fn has_deferrals(&self) -> bool {
+    pub(in crate::relaying) fn has_deferrals(&self) -> bool {
         !self.deferrals.is_empty()
     }
 }

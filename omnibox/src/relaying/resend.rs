@@ -16,7 +16,7 @@ use crate::{
     message::Message,
     observe::spans,
     store::Slowdown,
-    transport::{Nature, Reports, Run, Sink},
+    transport::{KeyBatch, Nature, Reports, Sink},
 };
 
 /// The transport has its own deadline, and knows that a timeout is no fault of the record.
@@ -95,9 +95,9 @@ impl Resend {
         }
         let Some((sink, reports)) = &*sink else { return 0 };
         let records = messages.iter().map(|message| &message.record).enumerate().collect();
-        let taken = match sink.room_for_runs(&messages[0].record.topic).records {
+        let taken = match sink.room_for_key_batches(&messages[0].record.topic).records {
             0 => 0,
-            _ => sink.send_runs(&[Run { lane: messages[0].lane, records }])[0],
+            _ => sink.send_key_batches(&[KeyBatch { lane: messages[0].lane, records }])[0],
         };
         let mut reported = 0;
         while reported < taken {

@@ -1,0 +1,6 @@
+//! What operators see, set and do.
+
+pub mod admin;
+pub(crate) mod export;
+pub mod observe;
+pub(crate) mod settings;
