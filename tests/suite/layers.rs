@@ -30,9 +30,9 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
     }
 }
 
-/// Without comments, whose links may point anywhere.
+/// Without comments, whose links may point anywhere, and without visibilities.
 fn code(file: &Path) -> String {
-    let text = fs::read_to_string(file).unwrap();
+    let text = fs::read_to_string(file).unwrap().replace("pub(in crate::", "");
     Vec::from_iter(text.lines().filter(|line| !line.trim_start().starts_with("//"))).join("\n")
 }
 

@@ -125,7 +125,9 @@ impl Completer {
         } else if cut_short || trouble == Some(Trouble::Disconnected) {
             context.store.probe().await?;
         }
-        if unit.jobs.len() > 1 && !escaped {
+        if self.shared.target.is_idempotent() {
+            unit.put_back_after(1);
+        } else if unit.jobs.len() > 1 && !escaped {
             unit.split();
             return Ok(None);
         }

@@ -35,7 +35,7 @@ pub(crate) trait Target: Send + Sync {
     }
 
     /// Whether a call runs none of the user's handlers, and may be repeated. Its message then needs no second look before
-    /// it, is deleted with others after it, and is never blamed for a crash.
+    /// it, is deleted with others after it, and is never blamed for a crash. A failure is that of a call's first message.
     fn is_idempotent(&self) -> bool {
         false
     }

@@ -36,7 +36,7 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a shutdown waits for acknowledgements. What has none by then is sent again by the next leader.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(3);
 
-pub(super) enum Ended {
+pub(super) enum TermEnd {
     NotLeader,
     /// Another has the lease, or the database has gone back in time.
     Outdated,
@@ -62,12 +62,12 @@ struct Leader<'a> {
     any_failed: Notify,
 }
 
-pub(super) async fn lead(replica: &Replica, lease: &mut Lease) -> Result<Ended> {
+pub(super) async fn lead(replica: &Replica, lease: &mut Lease) -> Result<TermEnd> {
     let Replica { dispatcher, transport, broker, filter, doubts } = replica;
     let (store, has_layouts) = (&dispatcher.context.store, matches!(broker.0.nature(), Nature::Broker));
     replica.review_last_term(lease).await?;
     let Some(term) = store.begin_term(lease, has_layouts, filter.group, LOAD_STEP).await? else {
-        return Ok(Ended::NotLeader);
+        return Ok(TermEnd::NotLeader);
     };
     tracing::info!("leading");
 
@@ -113,21 +113,21 @@ pub(super) async fn lead(replica: &Replica, lease: &mut Lease) -> Result<Ended> 
     };
     let ended = tokio::select! {
         ended = leader.keep_saving(lease, term.next_row, &mut saving) => ended,
-        Some(read) = reader.join_next() => read.map_err(Error::task).flatten().map(|()| Ended::Outdated),
+        Some(read) = reader.join_next() => read.map_err(Error::task).flatten().map(|()| TermEnd::Outdated),
         failed = prepare => failed,
         Err(error) = leader.catch_up(read) => Err(error),
-        followed = leader.follow_gained(&term.gained), if !term.gained.is_empty() => followed.map(|()| Ended::Outdated),
+        followed = leader.follow_gained(&term.gained), if !term.gained.is_empty() => followed.map(|()| TermEnd::Outdated),
         never = leader.send(pages) => never,
         never = leader.recover() => never,
     };
     let Leader { sink, window, .. } = leader;
     drop((sink, reader));
-    if !broker.is_local() && !matches!(ended, Ok(Ended::Stopped)) {
+    if !broker.is_local() && !matches!(ended, Ok(TermEnd::Stopped)) {
         doubts.leave_unsaved(
             window.into_inner().unsaved().chain(saving.into_iter().flat_map(|(_, it)| it.positions)),
         );
     }
-    for each in changed.iter().filter(|_| matches!(ended, Ok(Ended::Stopped))) {
+    for each in changed.iter().filter(|_| matches!(ended, Ok(TermEnd::Stopped))) {
         dispatcher.context.stop.run_until_cancelled(replica.change_layout(lease, each)).await.transpose()?;
     }
     ended
@@ -277,7 +277,7 @@ impl Leader<'_> {
     }
 
     /// `saving` has the pages that are being written.
-    async fn keep_saving(&self, lease: &mut Lease, mut next_row: i64, saving: &mut Save) -> Result<Ended> {
+    async fn keep_saving(&self, lease: &mut Lease, mut next_row: i64, saving: &mut Save) -> Result<TermEnd> {
         let Dispatcher { context, policy, .. } = self.dispatcher;
         let (mut renewed, mut stopped) = (Instant::now(), None);
         let duty = context.health.duty(format!("the leader of relay {:?}", policy.name), Duty::LOOP);
@@ -302,7 +302,7 @@ impl Leader<'_> {
                     is_saved
                 })?;
                 if !is_saved {
-                    return Ok(Ended::Outdated);
+                    return Ok(TermEnd::Outdated);
                 }
                 self.window.lock().saved(saving);
                 for (_, finished) in saving.drain(..) {
@@ -315,7 +315,7 @@ impl Leader<'_> {
             }
             let is_overdue = || stopped.get_or_insert_with(Instant::now).elapsed() > FLUSH_DEADLINE;
             if self.closing.is_cancelled() && (is_idle || self.sink.is_flushed().unwrap_or_else(is_overdue)) {
-                return Ok(Ended::Stopped);
+                return Ok(TermEnd::Stopped);
             }
         }
     }

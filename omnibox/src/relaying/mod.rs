@@ -23,7 +23,7 @@ pub(crate) use tail::tail;
 use tracing::Instrument as _;
 pub(crate) use window::WINDOW_BYTES;
 
-use self::{filter::Filter, leader::Ended, resend::Resend, strays::Doubts};
+use self::{filter::Filter, leader::TermEnd, resend::Resend, strays::Doubts};
 use crate::{
     Error, Result, Transport,
     dispatch::{Context, Dispatcher, Policy},
@@ -121,8 +121,8 @@ impl Replica {
         let (context, mut backoff) = (&self.dispatcher.context, Backoff::new());
         while !context.stop.is_cancelled() {
             match context.store.latch(leader::lead(self, lease).await).await {
-                Ok(Ended::Stopped) if !context.stop.is_cancelled() => {}
-                Ok(Ended::Stopped) => {
+                Ok(TermEnd::Stopped) if !context.stop.is_cancelled() => {}
+                Ok(TermEnd::Stopped) => {
                     if let Err(error) = transact!(context.store, Write, |tx| tx.resign(lease).await?) {
                         tracing::warn!(
                             error = describe(&error),
@@ -130,11 +130,11 @@ impl Replica {
                         );
                     }
                 }
-                Ok(Ended::NotLeader) => {
+                Ok(TermEnd::NotLeader) => {
                     backoff = Backoff::new();
                     context.stop.run_until_cancelled(tokio::time::sleep(context.process.lease / 10)).await;
                 }
-                Ok(Ended::Outdated) => {
+                Ok(TermEnd::Outdated) => {
                     tracing::warn!(
                         "the lease or the log is not as this relay left it; starting over from what was saved"
                     );

@@ -46,7 +46,7 @@ pub(crate) enum Purpose {
     SentByOthers(i64),
 }
 
-struct Key {
+struct FoundKey {
     /// `None` until one of its events has been met.
     topic: Option<Arc<str>>,
     saved: ReplayKey,
@@ -67,7 +67,7 @@ pub(crate) struct Search {
     passed: i64,
     gaps: Vec<(i64, i64)>,
     /// Those that have not been written yet.
-    keys: HashMap<Lane, Key>,
+    keys: HashMap<Lane, FoundKey>,
     positions: BTreeMap<Arc<str>, Positions>,
     pub steps: Vec<RangeInclusive<i64>>,
     pub events: usize,
@@ -110,7 +110,7 @@ impl Search {
     ) -> Result<Self> {
         let first = positions.first().filter(|_| lanes.is_empty()).copied().unwrap_or(0);
         let none = Self::of(store, relay, Events::all().positions(first..=-1), Purpose::Repair).await?;
-        let unmet = |lane| (lane, Key { topic: None, saved: ReplayKey::default(), lacks_latest: false });
+        let unmet = |lane| (lane, FoundKey { topic: None, saved: ReplayKey::default(), lacks_latest: false });
         Ok(Self { strays: positions, keys: lanes.into_iter().map(unmet).collect(), ..none })
     }
 
@@ -186,7 +186,7 @@ impl Search {
         }
         if let Some(lane) = lane {
             let saved = ReplayKey { first: position, ..ReplayKey::default() };
-            let key = self.keys.entry(lane).or_insert(Key { topic: None, saved, lacks_latest: false });
+            let key = self.keys.entry(lane).or_insert(FoundKey { topic: None, saved, lacks_latest: false });
             key.topic = key.topic.take().or_else(|| Some(self.positions.get_key_value(topic)?.0.clone()));
             is_sent |= is_known && self.is_filtered && self.purpose != Purpose::OperatorLocally;
             if position > key.saved.latest {

@@ -1,7 +1,6 @@
 //! Sends a relay's stored events, as its dispatcher's target.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,7 +11,7 @@ use tracing::Instrument as _;
 use super::{filter::Filter, strays::Doubts, window::SHORTEST_KEY_BATCH};
 use crate::{
     HandlerError, HandlerResult, Transport,
-    dispatch::{Context, Downstream, Failure, Invocation, Plan, Policy, Rules, Target},
+    dispatch::{Context, Downstream, FRESH, Failure, Invocation, Plan, Policy, Rules, Target},
     message::Message,
     observe::spans,
     store::Slowdown,
@@ -61,7 +60,7 @@ impl Resend {
     }
 
     /// Sends the first of a key's events, and returns how many.
-    async fn send(&self, messages: &[Arc<Message>]) -> HandlerResult<usize> {
+    async fn send(&self, messages: &[Arc<Message>], began: Instant) -> HandlerResult<usize> {
         let mut sent = self.send_together(messages).await;
         if sent > 0 {
             return Ok(sent);
@@ -74,6 +73,8 @@ impl Resend {
             let result = send.instrument(span.clone()).await;
             spans::end(&span, &result);
             match result {
+                // The claim must be looked at again.
+                Ok(()) if began.elapsed() > FRESH => return Ok(sent + 1),
                 Ok(()) => sent += 1,
                 // It fails again as the first of a call.
                 Err(_) if sent > 0 => break,
@@ -124,21 +125,14 @@ impl Target for Resend {
     }
 
     async fn call(&self, Invocation { messages, .. }: Invocation<'_, '_>) -> Result<usize, Failure> {
-        let (mut send, lease) =
-            (pin!(self.context.stop.run_until_cancelled(self.send(messages))), self.context.process.lease);
-        let mut was_frozen = false;
-        loop {
-            let since = Instant::now();
-            let sent = tokio::time::timeout(lease / 10, &mut send).await;
-            // Another replica may have claimed the key meanwhile, and sent its later events.
-            was_frozen |= since.elapsed() > lease * 2 / 3;
-            if let Ok(sent) = sent {
-                self.doubts
-                    .add([], (was_frozen && messages[0].record.key.is_some()).then_some(messages[0].lane));
-                let stopped = || Err(HandlerError::transient("the relay stopped before the broker answered"));
-                return Ok(sent.unwrap_or_else(stopped)?);
-            }
-        }
+        let (began, first) = (Instant::now(), &messages[0]);
+        let sent = self.context.stop.run_until_cancelled(self.send(messages, began)).await;
+        // Another replica may have claimed the key meanwhile, and sent its later events.
+        let is_doubtful = began.elapsed() > self.context.process.lease * 2 / 3 && first.record.key.is_some();
+        self.doubts.add([], is_doubtful.then_some(first.lane));
+        Ok(sent.unwrap_or_else(|| {
+            Err(HandlerError::transient("the relay stopped before the broker answered"))
+        })?)
     }
 
     fn is_idempotent(&self) -> bool {

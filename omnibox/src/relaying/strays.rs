@@ -94,15 +94,28 @@ impl Replica {
             return Ok(());
         }
         tokio::time::sleep(GRACE).await;
-        tracing::info!(
-            "copies may have followed later events of their keys; each such key's latest is sent again"
-        );
-        let mut search = Search::after(&context.store, *queue, strays.clone()).await?;
-        search.run(&context.store).await?;
-        transact!(context.store, Write, |tx| {
-            tx.ensure_whole(false).await?;
-            search.begin(&mut tx).await?
-        })?;
+        // A held key's latest event has yet to be sent.
+        let held =
+            transact!(context.store, Read, |tx| tx.held_among(*queue, strays.lanes.iter().copied()).await?)?;
+        let lanes = strays.lanes.iter().copied().filter(|lane| !held.contains(lane)).collect();
+        let unheld = Strays { positions: strays.positions.clone(), lanes };
+        if !unheld.is_empty() {
+            tracing::info!(
+                "copies may have followed later events of their keys; each such key's latest is sent again"
+            );
+            let mut search = Search::after(&context.store, *queue, unheld).await?;
+            search.run(&context.store).await?;
+            transact!(context.store, Write, |tx| {
+                tx.ensure_whole(false).await?;
+                match tx.has_older_leader(*queue).await? {
+                    // It would lose its lease, and no binary of its format could lead.
+                    true => {
+                        tracing::warn!("an older binary leads, so a copy may stay the last record of its key")
+                    }
+                    false => search.begin(&mut tx).await?,
+                }
+            })?;
+        }
         let mut left = self.doubts.strays.lock();
         left.positions.retain(|position| !strays.positions.contains(position));
         left.lanes.retain(|lane| !strays.lanes.contains(lane));

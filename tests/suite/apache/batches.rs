@@ -34,7 +34,7 @@ async fn a_busy_key_gets_smaller_batches_there_and_another_topic_does_not() {
     }
     let relay = Service { group: None, ..Service::with_defaults(&world) }.start();
     world.check_deliveries().await;
-    eventually!(world.number("position FROM omnibox.relays").await == 60_000);
+    world.until_sent().await;
     // A record has about 200 bytes.
     assert!(largest_of_the_latest(&world.broker, "steps") > 20);
     assert!(largest_of_the_latest(&world.broker, "roomy") > 200);

@@ -86,7 +86,7 @@ async fn what_was_unread_in_a_topic_that_is_created_again_is_sent_again() {
     world.check_effects().await;
     group.stop().await;
     world.write(steps(100..200)).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 200);
+    world.until_sent().await;
 
     // Its successor has no event of the topic to read.
     relay.signal(rustix::process::Signal::TERM).await.success();
@@ -106,7 +106,7 @@ async fn what_was_unread_in_a_topic_that_is_mapped_to_another_name_is_sent_again
     world.check_effects().await;
     group.stop().await;
     world.write(steps(100..200)).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 200);
+    world.until_sent().await;
     relay.stop().await;
 
     world.write(steps(200..300)).await;

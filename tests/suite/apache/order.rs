@@ -31,7 +31,7 @@ impl World {
 
     async fn send(&self, steps: impl Iterator<Item = Step>) {
         self.write(steps).await;
-        eventually!(self.number("position FROM omnibox.relays").await == self.count("committed").await);
+        self.until_sent().await;
     }
 }
 

@@ -76,7 +76,7 @@ async fn the_groups_coordinator_moves_in_either_protocol() {
 #[ignore = "needs Apache Kafka: run scripts/check-kafka --nodes 3"]
 async fn too_few_replicas_in_sync_spend_no_attempts() {
     let (world, _turn) = turn(2).await;
-    let mut service = Service::of(&world).start();
+    let _service = Service::of(&world).start();
     let traffic = Traffic::steady(&world.database.url);
     world.progress(100).await;
     world.broker.node("stop", 2);
@@ -84,7 +84,7 @@ async fn too_few_replicas_in_sync_spend_no_attempts() {
     eventually!(world.broker.in_sync("steps") == 1);
     traffic.stop().await;
     world.write([step("late", 1), step("late", 2)]).await;
-    service.logs("will be retried").await;
+    world.until_retried().await;
     assert!(world.unsent().await.iter().all(|event| event.attempts == 0));
     assert!(!world.effects().await.contains_key("late"));
     world.broker.node("start", 2);

@@ -40,8 +40,8 @@ impl World {
 async fn a_mistyped_topic_is_waited_for_and_not_created() {
     let world = world(1).await;
     world.publish([Draft::json("setps", "t", 1, &1).unwrap()]).await;
-    let mut relay = Service { group: None, ..Service::with_defaults(&world) }.start();
-    relay.logs("will be retried").await;
+    let _relay = Service { group: None, ..Service::with_defaults(&world) }.start();
+    world.until_retried().await;
     let waiting = world.unsent().await.remove(0);
     assert!(waiting.state == Waiting && waiting.error.unwrap().contains("Unknown topic"));
     let missing = "topic \"setps\" is missing or forbidden on the broker, and events are published to it";

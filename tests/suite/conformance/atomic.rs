@@ -56,7 +56,7 @@ async fn an_invalid_event_is_refused_and_the_transaction_goes_on() {
     assert!(matches!(Draft::json("t", "t", 1, &[f64::NAN]), Err(Error::InvalidEvent(_))));
     outbox.publish(&mut tx, valid()).await.unwrap();
     tx.commit().await.unwrap();
-    assert_eq!(world.count("omnibox.log").await, 1);
+    assert_eq!(world.logged().await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,7 +122,7 @@ async fn events_still_leave_after_somebody_has_emptied_the_log() {
     let world = World::new().await;
     world.publish([&step("a", 1), &step("a", 2)]).await;
     let _relay = world.relay().await;
-    eventually!(world.number("position FROM omnibox.relays").await == 2);
+    world.until_sent().await;
     world.execute("DELETE FROM omnibox.log").await;
     world.publish([&step("a", 3)]).await;
     assert_eq!(world.delivered(3)["a"], [1, 2, 3]);

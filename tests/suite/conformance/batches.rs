@@ -102,3 +102,17 @@ async fn one_key_fills_batches_from_the_local_transport_too() {
     assert_eq!(world.effects().await, keyed(rounds(&["a"], 500)));
     assert!(seen.sizes.lock().unwrap().contains(&50), "{:?}", seen.sizes);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn copies_within_a_busy_keys_batch_from_the_local_transport_run_once() {
+    let world = World::new().await;
+    let draft =
+        |n: i64| omnibox::Draft::new(&step("a", n / 2)).unwrap().id(uuid::Uuid::from_u128(n as u128 / 2 + 1));
+    world.publish((0..400).map(draft)).await;
+    let builder = omnibox::Omnibox::builder(world.pool.clone(), omnibox::Transport::local());
+    let service = Running::start(builder.consume("g", handlers(), Seen::default())).await;
+    eventually!((service.stats.handled(), service.stats.duplicates()) == (200, 200));
+    world.until_sent_by("local:g").await;
+    assert_eq!(world.effects().await, keyed(rounds(&["a"], 200)));
+    service.stop().await;
+}

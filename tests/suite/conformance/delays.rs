@@ -22,11 +22,11 @@ async fn an_event_leaves_no_sooner_than_it_is_due_and_holds_nothing_back() {
     world
         .publish([distant, draft(0).delay(Duration::from_hours(876_000)), draft(2).delay(delay), draft(1)])
         .await;
-    eventually!(world.count("omnibox.log").await == 2);
+    eventually!(world.logged().await == 2);
     // SQLite's clock has whole milliseconds.
     assert!(began.elapsed() >= delay - Duration::from_millis(2));
     assert_eq!(world.delivered(2)["a"], [1, 2]);
-    assert_eq!(world.count("omnibox.delayed").await, 2);
+    assert_eq!(world.delayed().await, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -37,7 +37,7 @@ async fn replicas_move_each_event_once_in_due_order() {
     let numbers = (0..100).rev().flat_map(|tens| tens * 10..tens * 10 + 10);
     world.publish(numbers.map(|n| draft(n).deliver_at(start + TimeDelta::microseconds(n / 10 * 250)))).await;
     assert_eq!(world.delivered(1000)["a"], Vec::from_iter(0..1000));
-    assert_eq!((world.count("omnibox.log").await, world.count("omnibox.delayed").await), (1000, 0));
+    assert_eq!((world.logged().await, world.delayed().await), (1000, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -59,7 +59,7 @@ async fn a_cancel_holds_if_it_commits_and_says_whether_it_was_in_time() {
     let _relay = world.relay().await;
     assert_eq!(world.delivered(1)["a"], [1]);
     assert!(!outbox.cancel(&mut world.pool.begin().await.unwrap(), spared).await.unwrap(), "it has left");
-    assert_eq!(world.count("omnibox.log").await, 1);
+    assert_eq!(world.logged().await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -81,6 +81,6 @@ async fn in_a_race_an_event_is_either_cancelled_or_sent() {
     }
     world.publish([draft(400)]).await;
     too_late.push(400);
-    assert_eq!(world.count("omnibox.log").await, too_late.len() as i64);
+    assert_eq!(world.logged().await, too_late.len() as i64);
     assert_eq!(world.delivered(too_late.len())["a"], too_late);
 }

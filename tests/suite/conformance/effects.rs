@@ -41,7 +41,7 @@ async fn writes_and_events_of_a_failed_attempt_are_undone() {
     let echoes = world.broker.read("echoes", |seen| !seen.is_empty());
     assert_eq!(echoes[0].1.value.as_deref(), Some(&b"2"[..]));
     service.stop().await;
-    assert_eq!((world.count("effects").await, world.count("omnibox.log").await), (1, 2));
+    assert_eq!((world.count("effects").await, world.logged().await), (1, 2));
 
     let calls = calls.lock().unwrap();
     let [first, second] = &calls[..] else { panic!("{} calls", calls.len()) };
@@ -134,7 +134,7 @@ async fn a_failure_is_not_stored_if_another_replica_has_succeeded() {
     gate.open();
     eventually!(service.stats.duplicates() == 1);
     service.stop().await;
-    assert_eq!((gate.reached(), world.count("omnibox.messages").await), (1, 0));
+    assert_eq!((gate.reached(), world.all_stored().await), (1, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -125,7 +125,7 @@ async fn a_message_that_is_discarded_while_it_is_claimed_does_not_run() {
     eventually!(world.count("omnibox.holds WHERE claim IS NOT NULL").await == 1);
     world.discard(id).await;
     gate.open();
-    eventually!(world.count("omnibox.holds").await == 0);
+    eventually!(world.held_keys().await == 0);
     service.stop().await;
     assert_eq!(gate.reached(), 1);
 }

@@ -88,7 +88,7 @@ async fn a_keyless_message_is_not_stranded_when_a_new_hook_changes_its_id() {
     let _service =
         Running::start(world.builder().consume(world.settings().read_with(read_line), handlers, ())).await;
     world.retry(world.stored().await[0].number).await;
-    eventually!(world.count("effects").await == 1 && world.count("omnibox.holds").await == 0);
+    eventually!(world.count("effects").await == 1 && world.held_keys().await == 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -34,7 +34,7 @@ async fn a_repeat_returns_the_first_id_and_the_transaction_goes_on() {
     assert_eq!([all[1].id, all[3].id, all[5].id], [first.id, all[0].id, first.id]);
     tx.commit().await.unwrap();
 
-    assert_eq!((world.count("omnibox.log").await, world.count("omnibox.delayed").await), (4, 0));
+    assert_eq!((world.logged().await, world.delayed().await), (4, 0));
     let _relay = world.relay().await;
     assert_eq!(world.delivered(4)["a"], [1, 2, 3, 4]);
 }
@@ -76,7 +76,7 @@ async fn of_writers_that_race_over_keys_in_any_order_one_wins_each() {
         assert!(results.iter().all(|published| published[n].id == results[0][n].id));
         assert_eq!(results.iter().filter(|published| !published[n].repeated).count(), 1);
     }
-    assert_eq!((world.count("omnibox.log").await, world.count("effects").await), (300, 6));
+    assert_eq!((world.logged().await, world.count("effects").await), (300, 6));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -118,5 +118,5 @@ async fn each_tenant_has_its_own_keys_and_one_with_no_tenant_matches_any() {
         assert_eq!((repeat.repeated, repeat.id), (true, first));
     }
     world.publish(["north", "south", "north"].map(|tenant| of(tenant, "invoice-4"))).await;
-    assert_eq!(world.count("omnibox.log").await, 6);
+    assert_eq!(world.logged().await, 6);
 }

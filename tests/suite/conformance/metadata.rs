@@ -102,7 +102,7 @@ async fn a_plain_header_cannot_stand_for_metadata() {
         let refused = Outbox::new().publish_standalone(&world.pool, draft).await.unwrap_err();
         assert!(matches!(&refused, Error::InvalidEvent(why) if why.contains(name)), "{refused}");
     }
-    assert_eq!(world.count("omnibox.log").await, 0);
+    assert_eq!(world.logged().await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -116,7 +116,7 @@ async fn a_filter_is_retried_or_discarded_after_a_dry_run_and_is_on_record() {
 
     assert_eq!(admin.discard(Messages::all().key("steps", "b").state(Dead).state(Waiting)).await.unwrap(), 3);
     assert_eq!(world.admin.retry(dead).await.unwrap(), 1);
-    eventually!(world.count("omnibox.holds").await == 0);
+    eventually!(world.held_keys().await == 0);
     assert_eq!(world.effects().await, keyed((1..=3).flat_map(|n| [step("a", n), step("c", n)])));
 
     let [retry, discard] = &admin.actions(10).await.unwrap()[..] else { panic!("two actions") };
@@ -132,7 +132,7 @@ async fn many_unhandled_messages_are_retried_in_their_order() {
     world.expect(steps()).await;
     world.broker.produce("steps", steps().map(|step| step.raw().header("event_type", "later"))).await;
     let first = world.consume(world.handlers(|_| Ok(()))).await;
-    eventually!(world.count("omnibox.messages").await == 1100);
+    eventually!(world.all_stored().await == 1100);
     first.stop().await;
     assert_eq!(world.admin.retry(Messages::all().state(Unhandled)).await.unwrap(), 1100);
 
@@ -214,7 +214,7 @@ async fn erasing_a_key_leaves_its_marks_its_tombstone_and_other_keys() {
     let left = world.admin.events(Events::all().key("steps", "a"), 10).await.unwrap();
     assert!(matches!(&left[..], [tombstone] if tombstone.record.value().is_none()));
     assert_eq!(world.count("omnibox.messages WHERE error LIKE '%no a%' OR history LIKE '%no a%'").await, 0);
-    assert_eq!((world.stored().await.len(), world.count("omnibox.log").await), (3, 7));
+    assert_eq!((world.stored().await.len(), world.logged().await), (3, 7));
     assert_eq!(world.admin.actions(1).await.unwrap()[0].affected, 8);
 
     // What the broker still has does not come back, and the key is free.
@@ -232,7 +232,7 @@ async fn a_relay_goes_on_after_the_event_at_its_cursor_is_erased() {
     let world = World::new().await;
     let _relay = world.relay().await;
     world.publish(&[step("b", 1), step("a", 1)]).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 2);
+    world.until_sent().await;
     world.admin.erase("steps", "a").await.unwrap();
     world.publish([&step("b", 2)]).await;
     assert_eq!(world.delivered(3)["b"], [1, 2]);
@@ -244,7 +244,7 @@ async fn discarding_a_long_lane_lets_none_of_it_run() {
     world.produce((0..1100).map(|n| step("a", n))).await;
     let service =
         world.consume(world.handlers(|step| if step.n == 0 { Err("no").permanent() } else { Ok(()) })).await;
-    eventually!(world.count("omnibox.messages").await == 1100);
+    eventually!(world.all_stored().await == 1100);
     // Between any two steps, the key is still held by its dead message.
     let (admin, runtime) = (world.admin.clone(), tokio::runtime::Handle::current());
     let watched = world.admin.on_progress(move |_| {

@@ -31,7 +31,7 @@ async fn order_holds_through_retries_and_a_second_replica() {
     eventually!(world.count("effects").await >= 500);
     second.stop().await;
     assert_eq!(world.effects().await, keyed(rounds(10, 0..50)));
-    assert_eq!((world.count("omnibox.messages").await, world.count("omnibox.holds").await), (0, 0));
+    assert_eq!((world.all_stored().await, world.held_keys().await), (0, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,7 +105,7 @@ async fn a_relay_holds_a_dead_events_key_through_a_restart() {
 async fn one_replica_leads_and_a_standby_takes_over_from_a_crash() {
     let world = World::new().await;
     let leader = world.relay().await;
-    eventually!(world.count("omnibox.relays WHERE holder IS NOT NULL").await == 1);
+    eventually!(world.leaders().await == 1);
     let standby = world.relay().await;
     world.publish(&rounds(10, 0..10)).await;
     eventually!(leader.stats.relayed() == 100);
@@ -120,7 +120,7 @@ async fn one_replica_leads_and_a_standby_takes_over_from_a_crash() {
 async fn a_leader_that_stops_hands_over_without_waiting_for_its_lease() {
     let world = World::new().await;
     let leader = Running::start(world.builder().lease(Duration::from_hours(1)).relay()).await;
-    eventually!(world.count("omnibox.relays WHERE holder IS NOT NULL").await == 1);
+    eventually!(world.leaders().await == 1);
     let _standby = world.relay().await;
     leader.stop().await;
     let mut tx = world.pool.begin().await.unwrap();
@@ -149,7 +149,7 @@ async fn a_relay_that_loses_its_lease_sends_nothing_more() {
              event_id = (SELECT event_id FROM omnibox.log WHERE position = 2)",
         )
         .await;
-    eventually!(world.count("omnibox.relays WHERE holder IS NOT NULL").await == 1);
+    eventually!(world.leaders().await == 1);
 
     world.broker.mock().broker_up(1).unwrap();
     world.renewals(3).await;

@@ -44,7 +44,7 @@ async fn a_downstream_outage_does_not_copy_the_topic_into_the_database() {
     world.produce(steps()).await;
     let service = world.consume(world.handlers(move |_| broken.check().transient())).await;
     eventually!(service.stats.failures() > 100);
-    let stored = world.count("omnibox.messages").await;
+    let stored = world.all_stored().await;
     assert!(stored < 200, "{stored} were stored");
     fault.mend();
     eventually!(service.stats.handled() == 1000);
@@ -62,8 +62,8 @@ async fn while_the_broker_is_down_events_stay_in_the_log() {
     world.publish(&Vec::from_iter((0..50).map(|n| step(n % 5, n)))).await;
     // Four renewals of the lease outlast the send's timeout and a probe of the broker.
     world.renewals(4).await;
-    assert_eq!((world.count("omnibox.messages").await, service.stats.relayed()), (0, 0));
-    assert_eq!(world.number("position FROM omnibox.relays").await, 0);
+    assert_eq!((world.all_stored().await, service.stats.relayed()), (0, 0));
+    assert_eq!(world.status().await.relays[0].backlog.value, 50);
 
     world.broker.mock().broker_up(1).unwrap();
     assert_eq!(world.delivered(50), keyed((0..50).map(|n| step(n % 5, n))));
@@ -80,7 +80,8 @@ async fn one_sick_topic_pins_neither_the_cursor_nor_other_topics() {
             .publish([Draft::new(&step("a", n)).unwrap(), Draft::json("healthy", "t", 1, &n).unwrap()])
             .await;
     }
-    eventually!(relay.stats.relayed() == 10 && world.number("position FROM omnibox.relays").await == 20);
+    eventually!(relay.stats.relayed() == 10);
+    world.until_sent().await;
     eventually!(relay.stats.failures() > 1);
     let unsent = world.unsent().await;
     assert!(unsent.len() == 10 && unsent.iter().all(|event| (event.state, event.attempts) == (Waiting, 0)));

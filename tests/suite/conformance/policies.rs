@@ -66,7 +66,7 @@ async fn a_handler_has_its_own_retries_and_timeout_and_may_release_its_key() {
     eventually!(service.stats.handled() == 2 && world.states().await == [Dead, Dead]);
     assert_eq!(world.effects().await, keyed([step("a", 1), step("b", 1)]));
     assert!(world.stored().await.iter().all(|dead| dead.attempts == 2));
-    assert_eq!(world.count("omnibox.holds").await, 0);
+    assert_eq!(world.held_keys().await, 0);
     service.stop().await;
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
@@ -113,7 +113,7 @@ async fn landing_first_commits_offsets_that_no_handler_has_reached() {
         Running::start(world.builder().consume(world.settings().land_first(), gate.plain(|| Ok(())), ()))
             .await;
     eventually!(world.broker.committed("steps", &world.group) == 300);
-    assert_eq!((world.count("omnibox.messages").await, service.stats.handled()), (300, 0));
+    assert_eq!((world.all_stored().await, service.stats.handled()), (300, 0));
     drop(service);
 
     let _service = world.consume(world.handlers(|_| Ok(()))).await;
@@ -157,7 +157,7 @@ async fn a_replica_that_only_lands_leaves_the_running_to_another() {
         Running::start(world.builder().consume(world.settings().land_only(), world.handlers(|_| Ok(())), ()))
             .await;
     eventually!(world.broker.committed("steps", &world.group) == 30);
-    assert_eq!((world.count("omnibox.messages").await, lander.stats.handled()), (30, 0));
+    assert_eq!((world.all_stored().await, lander.stats.handled()), (30, 0));
     lander.stop().await;
 
     let runner = world.consume(world.handlers(|_| Ok(()))).await;

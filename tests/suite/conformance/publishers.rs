@@ -111,7 +111,7 @@ async fn an_outage_leaves_events_in_the_log_and_ends_a_cycle() {
     let builder = world.builder().relay_with(Relay::default().publisher(publisher));
     let mut service = builder.cycle_patience(Duration::from_secs(3)).build().await.unwrap();
     let cycle = service.run_once().await.unwrap();
-    assert_eq!((cycle.relayed, cycle.complete, world.count("omnibox.messages").await), (0, false, 0));
+    assert_eq!((cycle.relayed, cycle.complete, world.all_stored().await), (0, false, 0));
     let probed = calls.load(SeqCst);
     assert!((101..150).contains(&probed), "{probed} calls");
 
@@ -205,7 +205,7 @@ async fn an_event_that_the_filter_panics_on_is_neither_sent_nor_lost() {
     });
     world.publish(&[step("a", 1), step("b", 2), step("a", 3), step("c", 4)]).await;
     let _relay = start(&world, relay, queue.clone()).await;
-    eventually!(world.count("omnibox.messages WHERE state = 'dead'").await == 2);
+    eventually!(world.dead().await == 2);
     assert_eq!(steps_in(&queue), [step("c", 4)]);
 
     fault.mend();

@@ -63,7 +63,7 @@ impl World {
         fault.mend();
         self.resume().await;
         self.check_effects().await;
-        assert_eq!((news().await, self.count("omnibox.holds").await), (43, 0));
+        assert_eq!((news().await, self.held_keys().await), (43, 0));
 
         assert_eq!(self.rewind(&transport, Rewind::to_start()).await, (43, 0));
         self.execute("DELETE FROM effects").await;

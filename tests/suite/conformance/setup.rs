@@ -54,7 +54,7 @@ async fn another_schema_and_mapped_topics_work_end_to_end() {
     tx.commit().await.unwrap();
     eventually!(service.stats.handled() == 1);
     assert_eq!(Step::of(&world.broker.read("prod.walks", |seen| !seen.is_empty())[0]), step("a", 1));
-    assert_eq!(world.count("omnibox.log").await + world.count("omnibox.queues").await, 0);
+    assert_eq!(world.logged().await + world.count("omnibox.queues").await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -119,7 +119,7 @@ async fn the_default_outbox_is_refused_where_only_another_schema_is_relayed() {
     };
     let refused = publish(omnibox::Outbox::new(), &world).await.unwrap_err().to_string();
     assert!(refused.contains(r#"`Outbox::in_schema("billing")`"#), "{refused}");
-    assert_eq!(world.count("omnibox.log").await, 0);
+    assert_eq!(world.logged().await, 0);
 
     publish(service.outbox(), &world).await.unwrap();
     publish(omnibox::Outbox::in_schema("omnibox").unwrap(), &world).await.unwrap();

@@ -40,7 +40,7 @@ async fn a_service_starts_and_stops_while_the_broker_is_down() {
     world.publish([&step("a", 1)]).await;
     let builder = world.builder().relay().consume(world.settings(), world.handlers(|_| Ok(())), ());
     let service = Running::start(builder).await;
-    eventually!(world.count("omnibox.relays WHERE holder IS NOT NULL").await == 1);
+    eventually!(world.leaders().await == 1);
     service.stop().await;
     assert_eq!(world.count("omnibox.relays WHERE holder IS NULL AND position = 0").await, 1);
 }

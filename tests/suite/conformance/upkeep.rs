@@ -75,12 +75,12 @@ async fn a_retention_that_one_service_sets_binds_the_others() {
     let _plain = Running::start(world.builder().lease(Duration::from_secs(1)).relay()).await;
     world.publish(&[step("a", 1), step("a", 2)]).await;
     world.execute(format!("UPDATE omnibox.log SET created_at = {LONG_AGO}")).await;
-    eventually!(world.number("position FROM omnibox.relays").await == 2);
+    world.until_sent().await;
     world.do_chores(1).await;
-    assert_eq!(world.count("omnibox.log").await, 2);
+    assert_eq!(world.logged().await, 2);
 
     world.admin.set_retention(Retention::default()).await.unwrap();
-    eventually!(world.count("omnibox.log").await == 1);
+    eventually!(world.logged().await == 1);
     assert_eq!(world.admin.retention().await.unwrap(), Retention::default());
 }
 

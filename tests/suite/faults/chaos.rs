@@ -332,7 +332,7 @@ async fn random_faults_lose_double_and_reorder_nothing() {
     let verdict = run.world.verdict(Some(&run.tap), true).await;
     let stale = run.tap.stale_keys(&Step::all_in(&run.world.pool, "committed").await);
 
-    let stored = run.world.count("omnibox.messages").await;
+    let stored = run.world.all_stored().await;
     report(format!(
         "\nseed {seed}, {} faults in {:.0?}: {inflicted:?}",
         inflicted.values().sum::<usize>(),

@@ -17,7 +17,7 @@ async fn a_leader_is_frozen_past_its_lease_with_events_in_hand() {
     world.broker.mock().broker_down(1).unwrap();
     world.write(steps(0..200)).await;
     let mut frozen = relay.start();
-    frozen.logs("leading").await;
+    eventually!(world.leaders().await == 1);
     world.renewals(2).await;
     frozen.send(Signal::STOP);
 

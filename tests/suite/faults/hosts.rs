@@ -19,8 +19,8 @@ use crate::{
 
 /// Two replicas under load, one of which is killed.
 async fn survives_a_kill(world: &World, service: &Service) {
-    let (mut leader, traffic) = (service.start(), Traffic::steady(&service.database));
-    leader.logs("leading").await;
+    let (leader, traffic) = (service.start(), Traffic::steady(&service.database));
+    eventually!(world.leaders().await == 1);
     let standby = service.start();
     world.write(steps(0..200)).await;
     world.progress(300).await;
@@ -52,8 +52,8 @@ async fn two_processes_share_a_sqlite_file_with_a_writer() {
         let world = crate::support::World::<Sqlite>::mocked().await;
         let service = Service::of(&world);
         let service = Service { brokers: service.brokers.clone().filter(|_| over_kafka), ..service };
-        let mut leader = service.start();
-        leader.logs("leading").await;
+        let leader = service.start();
+        eventually!(world.leaders().await == 1);
         let _standby = service.start();
         for round in 0..60 {
             world.write(steps(round * 10..round * 10 + 10)).await;
@@ -128,7 +128,7 @@ async fn a_handler_behind_pgbouncer_binds_and_reads_an_enum_column() {
     let group = world.settings().retry(quick_retry(1));
     let service = Running::start(world.builder_on(pool).relay().consume(group, handlers, ())).await;
     world.write(steps(0..200)).await;
-    eventually!(world.count("effects").await == 200 || world.count("omnibox.messages").await > 0);
+    eventually!(world.count("effects").await == 200 || world.all_stored().await > 0);
     let stored = world.stored().await;
     assert!(stored.is_empty(), "{}", stored[0].setbacks[0].error);
     world.check_at_rest().await;
@@ -165,8 +165,8 @@ async fn one_hosts_clock_is_a_day_slow_and_anothers_a_day_fast() {
     let world = World::mocked().await;
     let service = Service { brokers: None, lease: Some(Duration::from_secs(5)), ..Service::of(&world) };
     let start = |offset| Process::start(with_clock(&mut service.command(), offset));
-    let (mut slow, traffic) = (start("-1d"), Traffic::steady(&world.database.url));
-    slow.logs("leading").await;
+    let (slow, traffic) = (start("-1d"), Traffic::steady(&world.database.url));
+    eventually!(world.leaders().await == 1);
     let mut fast = start("+1d");
     fast.logs("handling").await;
     world.write(steps(0..100)).await;

@@ -80,8 +80,7 @@ async fn a_key_batch_that_is_refused_for_good_goes_one_by_one_and_blames_no_even
 async fn a_key_batch_that_meets_an_outage_waits_in_the_log() {
     let mut busy = Busy::start(("batch.num.messages", "150")).await;
     busy.world.broker.mock().broker_down(1).unwrap();
-    busy.relay.logs(BROKEN_UP).await;
-    busy.relay.logs("events wait in the log").await;
+    busy.relay.logs("the broker does not answer").await;
     busy.world.broker.mock().broker_up(1).unwrap();
     busy.ends_in_order().await;
 }

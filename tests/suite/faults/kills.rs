@@ -105,8 +105,8 @@ consumer_killed! {
 async fn with_default_settings_a_standby_relay_takes_over_within_15_seconds() {
     let world = World::mocked().await;
     let relay = Service { group: None, ..Service::with_defaults(&world) };
-    let (mut leader, traffic) = (relay.start(), Traffic::steady(&world.database.url));
-    leader.logs("leading").await;
+    let (leader, traffic) = (relay.start(), Traffic::steady(&world.database.url));
+    eventually!(world.leaders().await == 1);
     let _standby = relay.start();
     world.renewals(1).await;
 

@@ -68,7 +68,7 @@ impl<DB: TestDriver> crate::support::World<DB> {
         let (began, mut poll) = (Instant::now(), tokio::time::interval(Duration::from_millis(200)));
         while began.elapsed() < PATIENCE {
             poll.tick().await;
-            if self.count(unsaved).await + self.count("omnibox.messages").await == 0
+            if self.count(unsaved).await + self.all_stored().await == 0
                 && self.broker.committed("steps", &self.group) == tap.to_the_end().len() as i64
                 && tap.stale_keys(&Step::all_in(&self.pool, "committed").await) == 0
             {

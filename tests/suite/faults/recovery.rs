@@ -133,9 +133,9 @@ async fn the_log_is_not_pruned_by_a_retention_that_only_a_standby_still_has() {
     let refuses = |line: &str| line.contains("could not prune") && line.contains("is a standby");
     eventually!({
         world.execute("UPDATE omnibox.chores SET due_at = now()").await;
-        service.log().lines().any(refuses) || world.count("omnibox.log").await < 5
+        service.log().lines().any(refuses) || world.logged().await < 5
     });
-    assert_eq!(world.count("omnibox.log").await, 5);
+    assert_eq!(world.logged().await, 5);
 
     let looking = omnibox::Admin::new(sqlx::PgPool::connect(&standby.url).await.unwrap());
     let findings = looking.doctor(None, None).await.unwrap();
@@ -162,7 +162,7 @@ async fn a_dump_with_work_in_every_stage_is_restored_into_a_new_cluster() {
     world.write(steps(50..100)).await;
     let service = Service::of(&world).start();
     eventually!(world.count("effects").await == 95 && world.count("omnibox.gaps").await == 2);
-    eventually!(world.count("omnibox.messages WHERE state = 'dead'").await == 1);
+    eventually!(world.dead().await == 1);
     service.signal(Signal::KILL).await;
     fills_a_gap.commit().await.unwrap();
     leaves_a_gap.rollback().await.unwrap();

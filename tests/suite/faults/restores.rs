@@ -153,7 +153,7 @@ async fn stored_messages_are_left_alone_while_the_tables_are_half_restored() {
     ))
     .await;
     world.write(steps(0..40)).await;
-    eventually!(world.count("omnibox.messages").await == 40);
+    eventually!(world.all_stored().await == 40);
     storing.stop().await;
     world.execute("CREATE TABLE rest AS TABLE omnibox.holds; DELETE FROM omnibox.holds").await;
     let service = world.consume(world.handlers(|_| Ok(()))).await;

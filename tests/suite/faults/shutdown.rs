@@ -72,7 +72,7 @@ async fn a_service_starts_and_publishes_while_the_broker_is_down_and_its_workers
     let world = World::mocked().await;
     world.broker.mock().broker_down(1).unwrap();
     let mut service = Service::of(&world).start();
-    service.logs("leading").await;
+    eventually!(world.leaders().await == 1);
     world.write(steps(0..100)).await;
     service.logs("the broker does not answer; events wait in the log").await;
     let said =

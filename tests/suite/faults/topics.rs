@@ -30,14 +30,14 @@ fn large(n: i64) -> Draft {
 /// The service starts while `steps` is sick.
 async fn steps_wait_while_another_topic_flows(world: &World, heal: impl FnOnce()) {
     world.broker.create_topic("healthy", 1).await;
-    let mut service = Service::of(world).start();
+    let _service = Service::of(world).start();
     for round in 0..2 {
         world.write(steps(round * 50..round * 50 + 50)).await;
         world.publish([Draft::json("healthy", "t", 1, &round).unwrap()]).await;
         world.broker.read("healthy", |seen| seen.len() as i64 > round);
         eventually!(world.unsent().await.len() as i64 == round * 50 + 50);
     }
-    service.logs("will be retried").await;
+    world.until_retried().await;
     assert!(world.unsent().await.iter().all(|event| (event.state, event.attempts) == (Waiting, 0)));
     heal();
     world.write(steps(100..150)).await;
@@ -113,7 +113,7 @@ async fn a_busy_key_that_was_held_catches_up_while_it_is_still_busy() {
     let mut write = async || {
         world.write((written..written + 100).map(|n| step("busy", n))).await;
         written += 100;
-        world.admin.status().await.unwrap().relays[0].common.waiting.value
+        world.all_stored().await
     };
     eventually!(write().await > 2000);
     world.set_topic_error(RD_KAFKA_RESP_ERR_NO_ERROR);

@@ -244,7 +244,7 @@ async fn the_store_follows_the_model_through_any_history() {
             history.push(act(&mut random, &model, &world, &mut kit).await);
             kit.run_until_idle().await;
             let rows = stored(&world).await.into_iter().map(|(n, (_, standing))| (n, standing));
-            let real = (world.effects().await, rows.collect(), world.count("omnibox.holds").await);
+            let real = (world.effects().await, rows.collect(), world.held_keys().await);
             let model = model.lock().unwrap();
             let held = model.lanes.iter().filter(|lane| !lane.is_empty()).count() as i64;
             assert_eq!(

@@ -123,7 +123,7 @@ async fn beside_an_outage(count: i64, wrap: fn(&Step, &str) -> Record) -> i64 {
     let began = std::time::Instant::now();
     let service = world.consume_from(queue, world.settings(), handlers).await;
     eventually!(service.stats.handled() == count as u64);
-    let (stored, failures) = (world.count("omnibox.messages").await, service.stats.failures());
+    let (stored, failures) = (world.all_stored().await, service.stats.failures());
     // Those that began the outage, then 20 stored ones and one new one a second.
     assert!(failures < 150 + 22 * began.elapsed().as_secs(), "{failures} calls");
     assert_eq!(world.count("omnibox.messages WHERE attempts > 0").await, 0);
@@ -150,6 +150,6 @@ async fn an_outage_of_everything_leaves_the_backlog_with_its_source() {
         .consume_from(backlog.clone(), world.settings(), world.handlers(|_| Err("out").transient()))
         .await;
     eventually!(backlog.held.load(SeqCst) > Backlog::BUFFER && service.stats.failures() > 100);
-    let (stored, most_held) = (world.count("omnibox.messages").await, backlog.most_held.load(SeqCst));
+    let (stored, most_held) = (world.all_stored().await, backlog.most_held.load(SeqCst));
     assert!(stored < 1000 && most_held < 2 * Backlog::BUFFER, "{stored} stored, {most_held} held");
 }

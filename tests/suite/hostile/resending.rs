@@ -25,7 +25,7 @@ async fn long_lanes_and_many_short_ones_take_far_fewer_transactions_than_events(
     let relay = || Relay::default().publisher(publisher.clone()).concurrency(8);
     world.write((0..EVENTS).map(|n| step(if n % 3 == 0 { n } else { -(n % 2) - 1 }, n))).await;
     let storing = Running::start(world.builder().relay_with(relay())).await;
-    eventually!(world.count("omnibox.messages").await == EVENTS);
+    eventually!(world.all_stored().await == EVENTS);
     storing.stop().await;
     world.execute("UPDATE omnibox.holds SET due_at = now(), needs = 'steps'").await;
     world
@@ -43,7 +43,7 @@ async fn long_lanes_and_many_short_ones_take_far_fewer_transactions_than_events(
     sending.stop().await;
     let transactions = world.number("count(DISTINCT xid::text) FROM deletions").await;
     assert!(transactions < EVENTS / 4, "{transactions}");
-    assert_eq!(world.count("omnibox.messages").await + world.count("omnibox.holds").await, 0);
+    assert_eq!(world.all_stored().await + world.held_keys().await, 0);
     let sent = publisher.1.records();
     let sent =
         Vec::from_iter(sent.iter().map(|record| serde_json::from_slice(record.value().unwrap()).unwrap()));

@@ -71,7 +71,7 @@ async fn events_whose_save_as_waiting_was_lost_are_read_again() {
     world.until_passed(1).await;
     world.execute("CREATE TABLE replica AS TABLE omnibox.relays").await;
     world.commit([step("k".repeat(2000), 1)]).await;
-    eventually!(world.count("omnibox.messages WHERE state = 'dead'").await == 1);
+    eventually!(world.dead().await == 1);
 
     let lose_the_save = "DELETE FROM omnibox.messages; DELETE FROM omnibox.holds;
         DELETE FROM omnibox.relays; INSERT INTO omnibox.relays TABLE replica";

@@ -179,7 +179,7 @@ async fn a_head_whose_claim_is_taken_over_still_runs_once() {
     let _other = world.consume(world.handlers(|_| Ok(()))).await;
     world.until_blocked().await;
     gate.open();
-    eventually!(world.count("omnibox.holds").await == 0);
+    eventually!(world.held_keys().await == 0);
     assert_eq!(world.effects().await, keyed([step("a", 1), step("a", 2)]));
 }
 

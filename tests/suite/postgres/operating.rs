@@ -108,7 +108,7 @@ async fn a_quiet_rewind_silences_the_sql_function_too() {
     world.admin.resume(&group).await.unwrap();
     eventually!(service.stats.handled() == 3);
     assert_eq!(world.count("omnibox.log WHERE topic = 'news'").await, 2);
-    assert_eq!(world.count("omnibox.delayed").await, 1);
+    assert_eq!(world.delayed().await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

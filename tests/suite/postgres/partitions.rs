@@ -51,8 +51,7 @@ async fn a_service_without_ddl_rights_adds_and_drops_partitions_as_events_flow()
     }
     world.check_deliveries().await;
     eventually!(
-        world.count("omnibox.log").await == 1
-            && world.number("min(low) FROM omnibox.log_partitions").await > 2000
+        world.logged().await == 1 && world.number("min(low) FROM omnibox.log_partitions").await > 2000
     );
     let partitions = world.count("pg_inherits WHERE inhparent = 'omnibox.log'::regclass").await;
     assert!((3..=4).contains(&partitions), "{partitions}");

@@ -36,7 +36,7 @@ async fn a_repeat_waits_for_the_first_writers_outcome() {
         step("a", 1).apply(&mut second).await.unwrap();
         second.commit().await.unwrap();
     }
-    assert_eq!((world.count("omnibox.log").await, world.count("effects").await), (4, 4));
+    assert_eq!((world.logged().await, world.count("effects").await), (4, 4));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -60,7 +60,7 @@ async fn a_key_taken_after_the_snapshot_is_a_serialization_failure_and_then_a_re
         assert_eq!((repeat.id, repeat.repeated), (first.id, true));
         again.commit().await.unwrap();
     }
-    assert_eq!(world.count("omnibox.log").await, 2);
+    assert_eq!(world.logged().await, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

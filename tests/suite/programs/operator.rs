@@ -23,9 +23,7 @@ async fn every_subcommand_answers_in_json<DB: TestDriver>() {
     let handlers = world.handlers(|step| if step.n == 1 { Err("no").permanent() } else { Ok(()) });
     let service = Running::start(world.builder().relay().consume(world.settings(), handlers, ())).await;
     world.publish(&[step("a", 1), step("a", 2), step("b", 2)]).await;
-    eventually!(
-        world.states().await == [Dead, Waiting] && world.number("position FROM omnibox.relays").await == 3
-    );
+    eventually!(world.states().await == [Dead, Waiting] && world.status().await.relays[0].backlog.value == 0);
     let brokers = format!("--kafka-brokers {}", world.broker.servers);
     eventually!(world.json(&format!("status {brokers}")).await["groups"][0]["lag"] == 0);
 

@@ -6,7 +6,7 @@ use sqlx::{Postgres, Sqlite};
 use uuid::Uuid;
 
 use super::process::{Process, omnibox};
-use crate::support::{Broker, TestDatabase, TestDriver, World, keyed, step};
+use crate::support::{Broker, TestDatabase, TestDriver, World, eventually, keyed, step};
 
 fn relay<DB: TestDriver>(world: &World<DB>) -> Process {
     let mut command = omnibox(&world.database.url, "relay --topic-prefix");
@@ -30,7 +30,7 @@ async fn it_carries_what_sql_publishes_and_resumes_after_sigterm() {
 
     let ended = first.signal(Signal::TERM).await.success();
     assert!(ended.stdout.is_empty() && ended.stderr.contains("stopped relayed=1"), "{ended:#?}");
-    assert_eq!(world.count("omnibox.relays WHERE holder IS NOT NULL").await, 0, "the lease was kept");
+    assert_eq!(world.leaders().await, 0, "the lease was kept");
 
     world.publish([&step("a", 2)]).await;
     let second = relay(&world);
@@ -58,7 +58,7 @@ async fn it_stops_cleanly_while_the_broker_is_down_and_loses_nothing() {
     world.broker.mock().broker_down(1).unwrap();
     world.publish([&step("a", 1)]).await;
     let mut first = relay(&world);
-    first.logs("leading").await;
+    eventually!(world.leaders().await == 1);
     assert!(first.signal(Signal::TERM).await.success().stderr.contains("stopped relayed=0"));
 
     world.broker.mock().broker_up(1).unwrap();

@@ -10,6 +10,7 @@ mod mock;
 mod proxy;
 mod queue;
 mod rustc;
+mod status;
 mod step;
 mod tap;
 mod world;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use omnibox::{
     Admin, Builder, Event, Group, HandlerResult, Handlers, IntoDraft, Omnibox, On, Outbox, Retry,
-    admin::{MessageState, Queue, RelayStatus, Slowdown, StoredMessage},
+    admin::{MessageState, Queue, StoredMessage},
     observe::Stats,
 };
 use sqlx::Pool;
@@ -102,21 +102,6 @@ impl<DB: TestDriver> World<DB> {
 
     pub(crate) async fn unsent(&self) -> Vec<StoredMessage> {
         self.admin.messages(Queue::relay("default"), 10_000).await.unwrap()
-    }
-
-    /// Waits until a relay has saved that it has nothing left to send.
-    pub(crate) async fn until_sent_by(&self, relay: &str) {
-        let is_done = |each: &RelayStatus| each.common.queue.name() == relay && each.backlog.value == 0;
-        super::eventually!(self.admin.status().await.unwrap().relays.iter().any(is_done));
-    }
-
-    pub(crate) async fn until_sent(&self) {
-        self.until_sent_by("default").await;
-    }
-
-    /// Of all relays and groups.
-    pub(crate) async fn slowdowns(&self) -> Vec<Slowdown> {
-        self.admin.status().await.unwrap().queues().flat_map(|queue| queue.slowdowns.clone()).collect()
     }
 
     /// Whether there was such a message.

@@ -29,12 +29,12 @@ const PLACEHOLDERS: [&str; 7] =
 #[derive(Clone)]
 pub(super) struct Stated<B> {
     pub id: B,
-    pub scope: Scope,
+    pub scope: IdScope,
 }
 
 /// What an id is unique within.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(super) enum IdScope {
     Topic,
     /// Its key, and whatever this stands for.
     Key(Option<Vec<u8>>),
@@ -66,16 +66,16 @@ impl Identity {
             contents.id.as_ref(),
             [MESSAGE_ID, EVENT_ID].into_iter().filter_map(|name| headers.get_bytes(name)),
         );
-        let scope = |id| match own.filter(|own| matches!(own.scope, Scope::Source(_)) && own.id != id) {
+        let scope = |id| match own.filter(|own| matches!(own.scope, IdScope::Source(_)) && own.id != id) {
             // Either ours is its cause's, or its own is drawn anew for each copy.
             Some(_) => {
                 let data = contents.payload.as_deref().or(record.value()).unwrap_or_default();
-                Scope::Key(Some(
+                IdScope::Key(Some(
                     digest(&[contents.field(EVENT_TYPE).unwrap_or_default().as_bytes(), data]).into(),
                 ))
             }
-            None if is_uuid(without_padding(id)) => Scope::Topic,
-            None => Scope::Key(record.headers.get_bytes(TENANT_ID).map(Vec::from)),
+            None if is_uuid(without_padding(id)) => IdScope::Topic,
+            None => IdScope::Key(record.headers.get_bytes(TENANT_ID).map(Vec::from)),
         };
         let stated = ours
             .map(|id| Stated { id, scope: scope(id) })
@@ -94,7 +94,7 @@ impl Identity {
 
     /// `None` if the id is blank.
     pub(super) fn from_hook(id: &[u8], record: &Record) -> Option<Self> {
-        let stated = Stated { id, scope: Scope::Topic };
+        let stated = Stated { id, scope: IdScope::Topic };
         let former = stated.format_1_mark()?;
         Some(stated.named(record).after(Some(former), String::new))
     }
@@ -115,16 +115,16 @@ impl Stated<&[u8]> {
 
     fn named(&self, record: &Record) -> Identity {
         // Kafka Connect quotes the header if its converter for headers is JSON.
-        let bare = if self.scope == Scope::Contents { unquoted(self.id) } else { None };
+        let bare = if self.scope == IdScope::Contents { unquoted(self.id) } else { None };
         let id = without_padding(bare.as_ref().map_or(self.id, String::as_bytes));
         let mark = match &self.scope {
-            Scope::Topic => mark_of(id),
-            Scope::Key(None) if record.key.is_none() => mark_of(id),
-            Scope::Key(more) => {
+            IdScope::Topic => mark_of(id),
+            IdScope::Key(None) if record.key.is_none() => mark_of(id),
+            IdScope::Key(more) => {
                 digest(&[id, record.key().unwrap_or_default(), more.as_deref().unwrap_or_default()])
             }
-            Scope::Source(source) => digest(&[source, id]),
-            Scope::Contents => {
+            IdScope::Source(source) => digest(&[source, id]),
+            IdScope::Contents => {
                 let [ours, theirs] = [EVENT_TYPE, "eventType"].map(|name| record.headers.get_bytes(name));
                 let parts = [Some(id), record.key(), ours.or(theirs), record.value()];
                 let are_set = parts.map(|part| u8::from(part.is_some()));
@@ -138,12 +138,12 @@ impl Stated<&[u8]> {
     /// It trimmed every id as text, and took a format's own only if it was text.
     fn format_1_mark(&self) -> Option<Uuid> {
         let id = match self.scope {
-            Scope::Topic | Scope::Key(_) => self.id,
-            Scope::Source(_) => str::from_utf8(self.id).ok()?.as_bytes(),
-            Scope::Contents => str::from_utf8(self.id).ok()?.trim_matches('"').as_bytes(),
+            IdScope::Topic | IdScope::Key(_) => self.id,
+            IdScope::Source(_) => str::from_utf8(self.id).ok()?.as_bytes(),
+            IdScope::Contents => str::from_utf8(self.id).ok()?.trim_matches('"').as_bytes(),
         };
         let id = Some(id.trim_ascii()).filter(|id| !id.is_empty())?;
-        Some(if let Scope::Source(source) = &self.scope { digest(&[source, id]) } else { mark_of(id) })
+        Some(if let IdScope::Source(source) = &self.scope { digest(&[source, id]) } else { mark_of(id) })
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     Headers, Lane, Origin, Record, digest,
     envelope::{EVENT_ID, EVENT_TYPE, MESSAGE_ID, OCCURRED_AT, PUBLISHED_AT, SCHEMA_VERSION},
     formats::{Contents, Input, is_ours, respell, without_byte_order_mark},
-    identity::{Former, Identity, Scope},
+    identity::{Former, IdScope, Identity},
     mark_of,
 };
 use crate::{
@@ -116,7 +116,7 @@ impl Message {
             return None;
         }
         (other.quiet, other.salted) = (self.quiet, self.salted);
-        let by_contents = other.contents.id.as_ref().is_some_and(|id| id.scope == Scope::Contents);
+        let by_contents = other.contents.id.as_ref().is_some_and(|id| id.scope == IdScope::Contents);
         if by_contents && self.has_id || other.mark == self.mark {
             (other.mark, other.lane, other.former) = (self.mark, self.lane, self.former);
         } else {

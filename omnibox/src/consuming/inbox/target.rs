@@ -8,11 +8,11 @@ use uuid::Uuid;
 
 use super::{Group, unknown::Unknown};
 use crate::{
-    Result,
+    Outcome, Result,
     dispatch::{Context, Downstream, Failure, Invocation, Plan, Rules, Target},
     draft::attempt::{Attempt, Causes, Salt},
     handler::Call,
-    message::{Kind, Message, digest},
+    message::{Fault, Kind, Message, digest},
     observe::spans,
     outcome::{guarded, storable},
     pipeline::Work,
@@ -87,11 +87,15 @@ impl Target for Handlers {
 
     fn plan(&self, message: &Message) -> Plan {
         match (message.fault(), self.resolve(message)) {
-            (Some(fault), _) => Plan::Unreadable(fault.clone()),
-            _ if !self.group.intake.admits(message) => Plan::Ignore,
-            (_, Resolution::Handler(_) | Resolution::UnknownVersion) if message.overtaken => {
+            // It would be forgotten by the time that a hook can read it.
+            (Some(Fault { outcome: Outcome::Transient | Outcome::RetryAfter(_), .. }), _)
+                if message.overtaken =>
+            {
                 Plan::Store(StoredState::Released, OVERTAKEN)
             }
+            (Some(fault), _) => Plan::Unreadable(fault.clone()),
+            _ if !self.group.intake.admits(message) => Plan::Ignore,
+            (_, Resolution::Handler(_)) if message.overtaken => Plan::Store(StoredState::Released, OVERTAKEN),
             (_, Resolution::Handler(RouteId(route))) => Plan::Call(route),
             (_, Resolution::Ignored) => Plan::Ignore,
             _ => Plan::NoHandler,
@@ -156,10 +160,16 @@ impl Target for Handlers {
     async fn place(&self, message: &Message, came_at: Instant) -> Result<Option<(StoredState, String)>> {
         let placed = self.unknown.place(message, self.resolve(message), came_at).await?;
         // What is a tombstone here may be an event without data to another binary.
-        match message.read_leniently().filter(|_| placed.is_none()) {
-            Some(lenient) => self.unknown.place(&lenient, Resolution::IgnoredRest, came_at).await,
-            None => Ok(placed),
-        }
+        let placed = match message.read_leniently().filter(|_| placed.is_none()) {
+            Some(lenient) => self.unknown.place(&lenient, Resolution::IgnoredRest, came_at).await?,
+            None => placed,
+        };
+        Ok(placed.map(|placed| match placed {
+            (StoredState::Waiting { .. }, _) if message.overtaken => {
+                (StoredState::Released, OVERTAKEN.into())
+            }
+            placed => placed,
+        }))
     }
 
     fn seed(&self, message: &Message) -> Uuid {

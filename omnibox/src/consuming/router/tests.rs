@@ -242,7 +242,7 @@ fn every_mistake_is_reported_at_once_with_its_place() {
         (2, "a version is a number"),
         (
             0,
-            "has 2 handlers for \"placed\" version 2 on topic \"orders\": `omnibox::router::tests::second` at ",
+            "has 2 handlers for \"placed\" version 2 on topic \"orders\": `omnibox::consuming::router::tests::second` at ",
         ),
         (3, "an event type has"),
         (4, "any_payment` at "),

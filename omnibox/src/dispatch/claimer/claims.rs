@@ -16,14 +16,14 @@ const MOST_AHEAD: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Claims {
-    held: HashMap<Claim, Held>,
+    claimed: HashMap<Claim, Claimed>,
     reads: u64,
-    ahead: Ahead,
+    ahead: Headroom,
     /// Keys that may end before the next look is called for.
     slack: usize,
 }
 
-struct Held {
+struct Claimed {
     /// What it needed when it was claimed, and what it needs when nothing is wrong.
     needs: String,
     usual_needs: String,
@@ -38,9 +38,9 @@ struct Held {
 
 /// Keys that have been quick since the last look, by what they needed.
 #[derive(Default)]
-pub(super) struct Ahead(HashMap<String, usize>);
+pub(super) struct Headroom(HashMap<String, usize>);
 
-impl Ahead {
+impl Headroom {
     /// How many more than the workers may be claimed.
     pub(super) fn in_all(&self) -> usize {
         MOST_AHEAD.min(4 * self.0.values().sum::<usize>())
@@ -53,15 +53,15 @@ impl Ahead {
 
 impl Claims {
     pub(super) fn len(&self) -> usize {
-        self.held.len()
+        self.claimed.len()
     }
 
     pub(super) fn all(&self) -> Vec<Claim> {
-        self.held.keys().copied().collect()
+        self.claimed.keys().copied().collect()
     }
 
     pub(super) fn needing(&self, needs: &str) -> usize {
-        self.held.values().filter(|held| held.needs == needs).count()
+        self.claimed.values().filter(|claimed| claimed.needs == needs).count()
     }
 
     /// Returns whether the claim that had lapsed on its key was another's.
@@ -73,33 +73,35 @@ impl Claims {
         usual_needs: String,
     ) -> bool {
         let (needs, since) = (needs.into(), Instant::now());
-        self.held
-            .insert(claim, Held { needs, usual_needs, since, scheduled: 0, sent: Vec::new(), wants: None });
-        lapsed.is_some_and(|lapsed| !self.held.contains_key(&lapsed))
+        self.claimed.insert(
+            claim,
+            Claimed { needs, usual_needs, since, scheduled: 0, sent: Vec::new(), wants: None },
+        );
+        lapsed.is_some_and(|lapsed| !self.claimed.contains_key(&lapsed))
     }
 
     pub(super) fn remove(&mut self, claim: Claim) {
-        self.held.remove(&claim);
+        self.claimed.remove(&claim);
     }
 
     /// Says that so many of its messages have been read, and returns the number of that read.
     pub(super) fn begin(&mut self, claim: Claim, messages: usize) -> u64 {
-        self.held.entry(claim).and_modify(|held| (held.scheduled, held.wants) = (messages, None));
+        self.claimed.entry(claim).and_modify(|claimed| (claimed.scheduled, claimed.wants) = (messages, None));
         self.reads += 1;
         self.reads
     }
 
     /// Says that so many of its messages have ended. Returns whether more are scheduled, and are to run.
     pub(super) fn move_on(&mut self, claim: Claim, ended: usize, onward: Onward, prefetch: Prefetch) -> bool {
-        let Some(held) = self.held.get_mut(&claim) else { return false };
-        held.scheduled -= ended;
+        let Some(claimed) = self.claimed.get_mut(&claim) else { return false };
+        claimed.scheduled -= ended;
         match onward {
             Onward::Released => self.remove(claim),
-            Onward::Next if held.scheduled > 0 && held.since.elapsed() < CLAIM_TURN => return true,
+            Onward::Next if claimed.scheduled > 0 && claimed.since.elapsed() < CLAIM_TURN => return true,
             Onward::Next | Onward::Reread => {
-                held.wants = Some(prefetch);
-                if held.since.elapsed() < QUICK && prefetch.messages > 1 {
-                    *self.ahead.0.entry(held.needs.clone()).or_default() += 1;
+                claimed.wants = Some(prefetch);
+                if claimed.since.elapsed() < QUICK && prefetch.messages > 1 {
+                    *self.ahead.0.entry(claimed.needs.clone()).or_default() += 1;
                 }
             }
         }
@@ -117,42 +119,51 @@ impl Claims {
         self.slack > 0
     }
 
-    pub(super) fn take_ahead(&mut self) -> Ahead {
+    pub(super) fn take_ahead(&mut self) -> Headroom {
         std::mem::take(&mut self.ahead)
     }
 
     /// Those that have had their turn, and should let others have one.
     pub(super) fn spent(&self) -> Vec<Claim> {
-        let is_spent = |held: &Held| held.wants.is_some() && held.since.elapsed() >= CLAIM_TURN;
-        self.held.iter().filter(|(_, held)| is_spent(held)).map(|(claim, _)| *claim).collect()
+        let is_spent = |claimed: &Claimed| claimed.wants.is_some() && claimed.since.elapsed() >= CLAIM_TURN;
+        self.claimed.iter().filter(|(_, claimed)| is_spent(claimed)).map(|(claim, _)| *claim).collect()
     }
 
     /// Those that want more for batches, or the others, and the least that any of them wants.
     pub(super) fn wanting(&self, is_batched: bool) -> Option<(Vec<Claim>, Prefetch)> {
-        let wanted = |(claim, held): (&Claim, &Held)| {
-            Some((*claim, held.wants.filter(|it| it.is_batched == is_batched)?))
+        let wanted = |(claim, claimed): (&Claim, &Claimed)| {
+            Some((*claim, claimed.wants.filter(|it| it.is_batched == is_batched)?))
         };
-        let (claims, wants): (Vec<_>, Vec<_>) = self.held.iter().filter_map(wanted).unzip();
+        let (claims, wants): (Vec<_>, Vec<_>) = self.claimed.iter().filter_map(wanted).unzip();
         Some((claims, wants.into_iter().min_by_key(|wants| wants.messages)?))
     }
 
     pub(super) fn usual_needs(&self, claims: &[Claim]) -> HashMap<Claim, String> {
-        claims.iter().filter_map(|claim| Some((*claim, self.held.get(claim)?.usual_needs.clone()))).collect()
+        claims
+            .iter()
+            .filter_map(|claim| Some((*claim, self.claimed.get(claim)?.usual_needs.clone())))
+            .collect()
     }
 
     pub(super) fn note_sent(&mut self, claim: Claim, heads: &[&Head]) {
-        self.held.entry(claim).and_modify(|held| held.sent.extend(heads.iter().map(|head| head.name())));
+        self.claimed
+            .entry(claim)
+            .and_modify(|claimed| claimed.sent.extend(heads.iter().map(|head| head.name())));
     }
 
     pub(super) fn sent(&self, claims: &[Claim]) -> Vec<HeadName> {
-        claims.iter().filter_map(|claim| self.held.get(claim)).flat_map(|held| held.sent.clone()).collect()
+        claims
+            .iter()
+            .filter_map(|claim| self.claimed.get(claim))
+            .flat_map(|claimed| claimed.sent.clone())
+            .collect()
     }
 
     /// Says that what was [sent](Self::sent) has been deleted, and returns how many that is.
     pub(super) fn forget_sent(&mut self, claims: &[Claim]) -> usize {
         claims
             .iter()
-            .filter_map(|claim| Some(std::mem::take(&mut self.held.get_mut(claim)?.sent).len()))
+            .filter_map(|claim| Some(std::mem::take(&mut self.claimed.get_mut(claim)?.sent).len()))
             .sum()
     }
 }

@@ -1,7 +1,8 @@
 //! Decides which messages run now: each key's in turn, keys side by side, batches where a handler takes them, and only
 //! probes while a downstream is out. Messages that fill the buffer and cannot run are stored, so that others can.
 //!
-//! It does no I/O and reads no clock. A limit on when a message may run belongs in [`Scheduler::has_due`].
+//! It does no I/O and reads no clock. A limit on when a message may run is asked in [`Scheduler::has_due`], and
+//! charged in [`Scheduler::draw`].
 
 mod outages;
 mod shared;

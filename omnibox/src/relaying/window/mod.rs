@@ -49,6 +49,8 @@ struct Event {
     sent_at: Option<Instant>,
     /// It is in flight with others of its key.
     in_batch: bool,
+    /// A local group acknowledges a copy at once, which may be before the events ahead of it.
+    is_acknowledged: bool,
     /// It was in flight when it was deferred to this stage, and only its report is still to come.
     abandoned_to: Option<Stage>,
 }
@@ -143,7 +145,7 @@ impl Window {
         let page = pages.push(events.len(), finished);
         for logged in events {
             self.loads[usize::from(source.is_some())] += Load::of(&logged.record);
-            let (next, is_first, sent_at, in_batch, abandoned_to) = Default::default();
+            let (next, is_first, sent_at, in_batch, is_acknowledged, abandoned_to) = Default::default();
             let ticket = self.events.insert(Event {
                 logged,
                 source,
@@ -152,6 +154,7 @@ impl Window {
                 is_first,
                 sent_at,
                 in_batch,
+                is_acknowledged,
                 abandoned_to,
             });
             self.route(ticket, source);
@@ -248,12 +251,18 @@ impl Window {
         if !self.failures.is_empty() {
             self.failures.remove(&self.destination(ticket));
         }
-        if !self.end_abandoned(ticket, true) {
+        if self.end_abandoned(ticket, true) {
+            return;
+        }
+        self.events[ticket].is_acknowledged = true;
+        let mut first = Some(ticket).filter(|ticket| self.events[*ticket].is_first);
+        while let Some(ticket) = first.take_if(|ticket| self.events[*ticket].is_acknowledged) {
             let took = self.events[ticket].sent_at.map_or_default(|at| now.saturating_duration_since(at));
             self.leave(ticket, Some(took), |_, _| {});
             self.unload(ticket);
-            self.events.remove(ticket).next.into_iter().for_each(|next| self.offer(next));
+            first = self.events.remove(ticket).next;
         }
+        first.into_iter().for_each(|next| self.offer(next));
     }
 
     /// If it is `doubtful`, the send may have gone through all the same.

@@ -141,7 +141,7 @@ impl Store {
         transact!(self, Read, |tx| {
             let (mut wanted, mut rows) = (Vec::<(i64, Place)>::new(), 0);
             let query = tx.query(
-                "SELECT * FROM (SELECT *, sum(events) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+                "SELECT * FROM (SELECT *, sum(events - done) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
                  FROM omnibox.deferred WHERE queue = $1 AND topic = $2 AND stage = $3 AND id >= $4 ORDER BY id LIMIT $5) AS first
                  WHERE coalesce(before, 0) <= $6 ORDER BY id",
             );
@@ -186,10 +186,13 @@ impl Tx<'_> {
         has_partitions: bool,
     ) -> sqlx::Result<Vec<Scope>> {
         if !has_partitions {
-            self.query("UPDATE omnibox.deferred SET stage = -2 WHERE queue = $1 AND stage > -2")
-                .bind(relay.0)
-                .run()
-                .await?;
+            // A key's events in the topic's queue are newer than those in its partition's.
+            let next_row = self.next_deferred_row(relay).await?;
+            let merge = self.query(
+                "UPDATE omnibox.deferred SET id = CASE WHEN stage = -2 THEN id + $2 ELSE id END, stage = -2
+                 WHERE queue = $1 AND stage >= -2 AND EXISTS (SELECT 1 FROM omnibox.deferred WHERE queue = $1 AND stage > -2)",
+            );
+            merge.bind(relay.0).bind(next_row).run().await?;
         }
         let query = self.query("SELECT DISTINCT topic, stage FROM omnibox.deferred WHERE queue = $1");
         query.bind(relay.0).all(read_scope).await

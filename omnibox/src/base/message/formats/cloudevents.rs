@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{Contents, Headers, Input, object, text};
 use crate::message::{
     Fault,
-    identity::{Scope, Stated},
+    identity::{IdScope, Stated},
 };
 use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
@@ -62,7 +62,7 @@ pub(super) fn read(&Input { headers, value, lenient }: &Input<'_>, contents: &mu
 
 fn stated(id: &[u8], source: Option<&[u8]>) -> Stated<Vec<u8>> {
     let source = source.map(<[u8]>::trim_ascii).filter(|source| !source.is_empty());
-    Stated { id: id.into(), scope: source.map_or(Scope::Topic, |source| Scope::Source(source.into())) }
+    Stated { id: id.into(), scope: source.map_or(IdScope::Topic, |source| IdScope::Source(source.into())) }
 }
 
 fn is_structured(headers: &Headers) -> bool {

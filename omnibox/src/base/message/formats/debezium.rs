@@ -4,13 +4,13 @@ use serde::de::IgnoredAny;
 
 use super::{Contents, Input, members, object, text, unquoted};
 use crate::{
-    message::identity::{Scope, Stated},
+    message::identity::{IdScope, Stated},
     schema::header::EVENT_TYPE,
 };
 
 pub(super) fn read(&Input { headers, value, lenient }: &Input<'_>, contents: &mut Contents) -> bool {
     let Some(id) = headers.get_bytes("id") else { return false };
-    contents.id.get_or_insert_with(|| Stated { id: id.into(), scope: Scope::Contents });
+    contents.id.get_or_insert_with(|| Stated { id: id.into(), scope: IdScope::Contents });
     if !lenient && str::from_utf8(id).is_err() {
         return false;
     }

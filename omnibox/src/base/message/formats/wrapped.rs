@@ -1,7 +1,7 @@
 //! The envelopes of omni-box and eventsource. No header announces them, so each is known by its exact members.
 
 use super::{Contents, Input, members, text};
-use crate::message::identity::{Scope, Stated};
+use crate::message::identity::{IdScope, Stated};
 use crate::schema::header::{
     AGGREGATE_ID, AGGREGATE_TYPE, CAUSATION_ID, CORRELATION_ID, EVENT_ID, EVENT_TYPE, OCCURRED_AT,
     SCHEMA_VERSION, TENANT_ID,
@@ -51,7 +51,7 @@ pub(super) fn read(input: &Input<'_>, contents: &mut Contents) -> bool {
         match name {
             PAYLOAD => contents.payload = Some(json.get().into()),
             EVENT_ID => {
-                contents.id = text(json).map(|id| Stated { id: id.as_bytes().into(), scope: Scope::Topic })
+                contents.id = text(json).map(|id| Stated { id: id.as_bytes().into(), scope: IdScope::Topic })
             }
             TIMESTAMP => contents.add(OCCURRED_AT, text(json)),
             // A version that is no text must not pass for version 1.
