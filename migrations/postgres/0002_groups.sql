@@ -88,12 +88,14 @@ $$;
 -- the witness, which is an earlier mark.
 CREATE FUNCTION omnibox.mark_next(
     in_stream integer, mark uuid, sent bigint, in_queue integer, in_lane uuid, era bigint,
-    witness_stream integer, witness uuid, cause text
+    witness_stream integer, witness uuid, cause text, statement_ms text, idle_ms text
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
 DECLARE
     held boolean;
 BEGIN
-    cause := set_config('omnibox_publish.cause', cause, true);
+    -- Setting the transaction's timeouts here saves two statements.
+    cause := set_config('omnibox_publish.cause', cause, true) || set_config('statement_timeout', statement_ms, true)
+        || set_config('idle_in_transaction_session_timeout', idle_ms, true);
     INSERT INTO omnibox.marks (stream, id, marked_at, sent_at)
     VALUES (in_stream, mark, (date_part('epoch', statement_timestamp()) * 1000)::bigint, (
         SELECT sent FROM omnibox.queues

@@ -25,6 +25,8 @@ use crate::{
 
 /// Keys that are written in one transaction.
 const KEYS_STEP: usize = 20_000;
+/// Many are sorted together, so that they fill the index in order.
+const KEYS_GATHERED: usize = 400_000;
 
 /// What may have left an old record as the last of its key.
 #[derive(Clone, Default)]
@@ -128,7 +130,7 @@ impl Search {
     ) -> Result<()> {
         transact!(store, OperatorRead, |tx| self.search(&mut tx, range).await?)?;
         // Each later event of such a key is wanted too, so the key need not be remembered.
-        if self.wanted.is_open_ended() && self.keys.len() > KEYS_STEP {
+        if self.wanted.is_open_ended() && self.keys.len() > KEYS_GATHERED {
             if for_real {
                 self.write_keys(store).await?;
             }

@@ -76,27 +76,34 @@ impl Access {
         }
     }
 
-    fn begin_postgres(self, store: &Store) -> String {
-        let millis = |time: Duration| time.as_millis().clamp(1, i32::MAX as u128);
-        let timeouts = |statement, idle| {
-            format!(
-                "SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {}",
-                millis(statement),
-                millis(idle)
-            )
+    /// For a statement, and for an idle transaction, in milliseconds.
+    pub(super) fn timeouts(self) -> [u128; 2] {
+        let timeouts = match self {
+            Self::Handler(timeout) => [timeout.saturating_add(GRACE / 5), timeout.saturating_add(GRACE)],
+            _ => [self.statement_timeout(), GRACE],
+        };
+        timeouts.map(|time| time.as_millis().clamp(1, i32::MAX as u128))
+    }
+
+    /// Unless it `sets_timeouts`, its first statement must.
+    fn begin_postgres(self, store: &Store, sets_timeouts: bool) -> String {
+        let [statement, idle] = self.timeouts();
+        let timeouts = match sets_timeouts {
+            true => format!(
+                "SET LOCAL statement_timeout = {statement}; SET LOCAL idle_in_transaction_session_timeout = {idle}; "
+            ),
+            false => String::new(),
         };
         let isolation = if self.only_reads() { "REPEATABLE READ" } else { "READ COMMITTED" };
         let settings = match self {
             Self::Schema => "SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning".into(),
-            Self::Handler(timeout) => format!(
-                "{}; DECLARE {GUARD} NO SCROLL CURSOR WITH HOLD FOR SELECT {}refuse_commit()",
-                timeouts(timeout.saturating_add(GRACE / 5), timeout.saturating_add(GRACE)),
+            Self::Handler(_) => format!(
+                "{timeouts}DECLARE {GUARD} NO SCROLL CURSOR WITH HOLD FOR SELECT {}refuse_commit()",
                 store.schema().prefix(store.0.dialect)
             ),
             // Our tables swing between empty and huge faster than their statistics follow.
             _ => format!(
-                "{}; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off",
-                timeouts(self.statement_timeout(), GRACE)
+                "{timeouts}SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
             ),
         };
         format!("BEGIN ISOLATION LEVEL {isolation} {}; {settings}", self.mode())
@@ -207,8 +214,11 @@ impl Store {
 impl Connection<'_> {
     pub(crate) async fn begin(&mut self) -> sqlx::Result<Tx<'_>> {
         let Self { store, access, .. } = *self;
-        let begin =
-            if store.is_postgres() { access.begin_postgres(store) } else { access.begin_sqlite().into() };
+        let begin = if store.is_postgres() {
+            access.begin_postgres(store, true)
+        } else {
+            access.begin_sqlite().into()
+        };
         self.in_doubt = true;
         let inner = each_driver!(AnyPooled, &mut self.pooled, |connection| {
             same!(AnyTransaction)(
@@ -244,7 +254,7 @@ impl Drop for Connection<'_> {
 pub(crate) struct Tx<'c> {
     inner: AnyTransaction<'c>,
     pub(super) store: &'c Store,
-    access: Access,
+    pub(super) access: Access,
     in_doubt: &'c mut bool,
 }
 
@@ -267,11 +277,11 @@ impl<'c> Tx<'c> {
     }
 
     /// Commits a handler's work, unless it has broken or ended the transaction, and begins the next in the same
-    /// round trip. That may go on with one statement, whose row is returned if it succeeds.
+    /// round trip. That may go on with one statement, which sets its timeouts, and whose row is returned if it succeeds.
     pub(super) async fn commit_and_chain(&mut self, then: Option<String>) -> sqlx::Result<Option<Row>> {
         let script = if self.store.is_postgres() {
             // COMMIT reports no error for a transaction that has failed or ended. CLOSE does.
-            format!("CLOSE {GUARD}; COMMIT; {}", self.access.begin_postgres(self.store))
+            format!("CLOSE {GUARD}; COMMIT; {}", self.access.begin_postgres(self.store, then.is_none()))
         } else {
             // Deferred, so the lock is not taken for nothing: what comes next, if anything, is a write.
             "RELEASE omnibox_handler; COMMIT; BEGIN; SAVEPOINT omnibox_handler".into()

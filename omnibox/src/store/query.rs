@@ -150,11 +150,11 @@ impl<'c> Query<'c> {
     pub(super) async fn values<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(
         self,
     ) -> sqlx::Result<Vec<T>> {
-        self.all(|row| row.first()).await
+        self.all(|row| row.at(0)).await
     }
 
     pub(super) async fn value<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(self) -> sqlx::Result<T> {
-        self.one(|row| row.first()).await
+        self.one(|row| row.at(0)).await
     }
 
     pub(super) async fn optional_value<T: for<'r> FromPostgres<'r> + for<'r> FromSqlite<'r>>(
@@ -182,9 +182,9 @@ impl Row {
         each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(column))
     }
 
-    /// Of a statement that gives one column.
-    pub(super) fn first<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self) -> sqlx::Result<T> {
-        each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(0))
+    /// By its place: for a statement that gives one column, and for the log's rows, where names would cost a relay 3%.
+    pub(super) fn at<'r, T: FromPostgres<'r> + FromSqlite<'r>>(&'r self, column: usize) -> sqlx::Result<T> {
+        each_driver!(AnyRow, &self.0, |row| row.try_get_unchecked(column))
     }
 
     /// From text.

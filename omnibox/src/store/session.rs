@@ -134,8 +134,9 @@ impl<'c> Session<'c> {
     pub(crate) async fn commit(&mut self, ahead: Option<Ahead<'_>>) -> sqlx::Result<Option<Seen>> {
         let Some(tx) = &mut self.tx else { return Ok(None) };
         self.guard.lent.store(false, SeqCst);
-        let row = tx.commit_and_chain(ahead.map(|ahead| self.store.mark_ahead(self.queue, &ahead))).await?;
-        Ok(row.and_then(|row| row.first().ok()).map(Seen::of_mark))
+        let mark = ahead.map(|ahead| self.store.mark_ahead(self.queue, &ahead, tx.access));
+        let row = tx.commit_and_chain(mark).await?;
+        Ok(row.and_then(|row| row.at(0).ok()).map(Seen::of_mark))
     }
 
     /// With no transaction: marks the last message in the round trip that looks the next up. `None` if it has not.

@@ -19,7 +19,7 @@ const STUCK_AT_FIRST: Duration = Duration::from_secs(2);
 /// After so many failures in a row, a scope's events are no longer stored.
 const MOST_FAILURES: usize = 5000;
 /// While new events wait in the log, so many pages of them are read for each of deferred ones.
-const NEW_PAGES_A_TURN: usize = 8;
+const NEW_PAGES_A_TURN: usize = 24;
 
 /// Whose turn it is to be read.
 #[derive(Default)]

@@ -67,9 +67,10 @@ impl Store {
         &self,
         queue: QueueId,
         &Ahead { last, next, seed }: &Ahead<'_>,
+        access: Access,
     ) -> String {
         let prefix = self.schema().prefix(self.0.dialect);
-        format!("SELECT {prefix}{}", marking(queue, next, (last.0, last.1.mark), seed))
+        format!("SELECT {prefix}{}", marking(queue, next, (last.0, last.1.mark), seed, access))
     }
 
     /// Marks the last message, and [looks up](Tx::look_up) the next, where [`Self::can_mark_ahead`].
@@ -85,7 +86,7 @@ impl Store {
             next.mark,
             queue.0,
             next.lane.0,
-            marking(queue, done, witness, Uuid::nil())
+            marking(queue, done, witness, Uuid::nil(), Access::Worker)
         );
         let seen = self.in_one_trip(Access::Worker, &sql, Seen::of_look).await?.pop();
         // The statement does not see its own mark.
@@ -100,10 +101,12 @@ fn marking(
     (StreamId(stream, _), message): (StreamId, &Message),
     (StreamId(witness_stream, _), witness): (StreamId, Uuid),
     seed: Uuid,
+    access: Access,
 ) -> String {
+    let [statement, idle] = access.timeouts();
     let (id, sent_at, lane) = (message.mark, sent_at(message), message.lane.0);
     format!(
-        "mark_next({stream}, '{id}', {sent_at}, {queue}, '{lane}', {generation}, {witness_stream}, '{witness}', '{seed}')"
+        "mark_next({stream}, '{id}', {sent_at}, {queue}, '{lane}', {generation}, {witness_stream}, '{witness}', '{seed}', '{statement}', '{idle}')"
     )
 }
 

@@ -103,17 +103,17 @@ pub(super) async fn read_events(
 ) -> sqlx::Result<()> {
     let each = |row: Row| {
         let event = Envelope {
-            id: row.get("event_id")?,
-            topic: row.get("topic")?,
-            event_type: row.get("event_type")?,
-            version: row.get("version")?,
-            key: row.get("key")?,
-            payload: row.get("payload")?,
-            headers: row.get("headers")?,
-            occurred_at: row.get("occurred_at")?,
-            published_at: row.get("created_at")?,
+            id: row.at(1)?,
+            topic: row.at(2)?,
+            event_type: row.at(3)?,
+            version: row.at(4)?,
+            key: row.at(5)?,
+            payload: row.at(6)?,
+            headers: row.at(7)?,
+            occurred_at: row.at(8)?,
+            published_at: row.at(9)?,
         };
-        Ok(take(row.get("position")?, event))
+        Ok(take(row.at(0)?, event))
     };
     query.each(each).await
 }
