@@ -62,7 +62,7 @@ impl Feed {
         };
         let record = Record::new(TOPIC, self.healthy[0].json()).with_key(format!("troubled {key}"));
         let record = record.with_event_type(event_type, 1);
-if self.trouble == Trouble::Tenant { record.with_header("tenant_id", "north") } else { record }
+        if self.trouble == Trouble::Tenant { record.with_header("tenant_id", "north") } else { record }
     }
 }
 
@@ -146,8 +146,11 @@ async fn run(database: &Database, feed: Feed) -> Result<String> {
 }
 
 async fn watch(feed: &Feed, calls: &Counter, mended: &AtomicBool, stats: &Stats) -> Result<String> {
-    let (began, outage, healthy) =
-        (Instant::now(), matches!(feed.trouble, Trouble::Outage | Trouble::Tenant), feed.healthy.len() as u64);
+    let (began, outage, healthy) = (
+        Instant::now(),
+        matches!(feed.trouble, Trouble::Outage | Trouble::Tenant),
+        feed.healthy.len() as u64,
+    );
     let taken_in = feed.count.saturating_sub(if outage { BUFFER } else { 0 });
     reach(async || Ok(feed.acknowledged.get()), taken_in, TICK).await?;
     let intake = began.elapsed();

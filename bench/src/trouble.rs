@@ -33,7 +33,14 @@ enum Trouble {
 pub(crate) async fn measure(server: &Server, options: &Options) -> Result<()> {
     println!("\n| Trouble | worst delay | healthy events/s | peak memory so far |\n|---|---|---|---|");
     let empty = server.empty(&[]);
-    let all = [Trouble::None, Trouble::Leaderless(0), Trouble::Leaderless(1), Trouble::Leaderless(PARTITIONS), Trouble::HeldKeys, Trouble::Replay];
+    let all = [
+        Trouble::None,
+        Trouble::Leaderless(0),
+        Trouble::Leaderless(1),
+        Trouble::Leaderless(PARTITIONS),
+        Trouble::HeldKeys,
+        Trouble::Replay,
+    ];
     for trouble in all.into_iter().chain([Trouble::None]) {
         let (delay, rate) = empty.with_copy(async |database| run(database, trouble, options).await).await?;
         println!("| {trouble:?} | {delay:.0?} | {rate:.0} | {:.0} MB |", usage::peak_megabytes());
@@ -52,7 +59,8 @@ async fn publish(database: &Database, topic: &str, count: u64, bytes: u32, keys:
 async fn run(database: &Database, trouble: Trouble, options: &Options) -> Result<(Duration, f64)> {
     let (broker, admin) = (Broker::start(PARTITIONS, Duration::ZERO)?, Admin::new(database.pool.clone()));
     broker.add_topic(OTHER, if let Trouble::Leaderless(count) = trouble { count } else { 0 })?;
-    let service = Omnibox::builder(database.pool.clone(), Kafka::new(broker.address())).relay().build().await?;
+    let service =
+        Omnibox::builder(database.pool.clone(), Kafka::new(broker.address())).relay().build().await?;
     if trouble == Trouble::HeldKeys {
         let hold = "INSERT INTO omnibox.holds SELECT queue, md5(n::text)::uuid, '' FROM omnibox.relays, generate_series";
         database.execute(&format!("{hold}(1, {}) AS n ORDER BY 2", options.troubled)).await?;
@@ -62,7 +70,8 @@ async fn run(database: &Database, trouble: Trouble, options: &Options) -> Result
     database.execute("VACUUM").await?;
     let measure = async {
         if trouble == Trouble::Replay {
-            reach(async || Ok(u64::from(admin.status().await?.relays[0].backlog.value == 0)), 1, 100 * TICK).await?;
+            reach(async || Ok(u64::from(admin.status().await?.relays[0].backlog.value == 0)), 1, 100 * TICK)
+                .await?;
             let began = Instant::now();
             admin.replay("default", Events::all()).await?;
             eprintln!("  the replay began after {:.1?}", began.elapsed());

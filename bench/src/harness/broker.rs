@@ -45,7 +45,8 @@ impl Broker {
     /// Its first `leaderless` partitions take nothing.
     pub(crate) fn add_topic(&self, topic: &str, leaderless: i32) -> Result<()> {
         self.cluster().create_topic(topic, self.partitions, 1)?;
-        Ok((0..leaderless).try_for_each(|partition| self.cluster().partition_leader(topic, partition, None))?)
+        Ok((0..leaderless)
+            .try_for_each(|partition| self.cluster().partition_leader(topic, partition, None))?)
     }
 
     pub(crate) fn address(&self) -> String {

@@ -319,7 +319,10 @@ impl Completer {
         let outcomes = match completion {
             Completion::Finished(_) => &[][..],
             Completion::Store(outcomes) => outcomes,
-            Completion::Ignored | Completion::NotOurs => return Ok(live().for_each(|live| live.done(false))),
+            Completion::Ignored | Completion::NotOurs => {
+                live().for_each(|live| live.done(false));
+                return Ok(());
+            }
         };
         let messages = Vec::from_iter(live().map(|live| (live.stream, &*live.message)));
         let are_new = context

@@ -124,9 +124,10 @@ impl Replica {
                         continue;
                     }
                     (None, Some(found)) => Some(
-                        transact!(context.store, Write, |tx| tx
-                            .save_layout(*queue, &topic, found, false)
-                            .await?)?
+                        transact!(context.store, Write, |tx| {
+                            let first = tx.first_layout(&topic, found).await?;
+                            tx.save_layout(*queue, &topic, &first, false).await?
+                        })?
                         .into(),
                     ),
                     (saved, _) => saved,
@@ -185,7 +186,8 @@ impl Replica {
         let (layout, wanted) = match (saved, &change) {
             (None, _) => {
                 let last = self.sent_by_others(&found).await?;
-                (found, last.map(|last| (of_topic, Purpose::SentByOthers(last))))
+                let first = transact!(context.store, Read, |tx| tx.first_layout(topic, &found).await?)?;
+                (first, last.map(|last| (of_topic, Purpose::SentByOthers(last))))
             }
             (Some(mut layout), Some(Change::Grown)) if !is_resending => {
                 let Ok(ends) = broker.ends(&found).await else { return Ok(()) };

@@ -18,6 +18,8 @@ use crate::{
     transport::{KeyBatch, Nature, Reports, Sink},
 };
 
+type OpenSink = (Box<dyn Sink>, Arc<Reports>);
+
 /// The transport has its own deadline, and knows that a timeout is no fault of the record.
 const TIMEOUT: Duration = Duration::from_hours(48);
 const MOST_TOGETHER: usize = 1000;
@@ -34,7 +36,7 @@ pub(super) struct Resend {
     filter: Filter,
     doubts: Arc<Doubts>,
     /// For a busy key's events, one key at a time. It is opened when it is first needed.
-    sink: Mutex<Option<(Box<dyn Sink>, Arc<Reports>)>>,
+    sink: Mutex<Option<OpenSink>>,
 }
 
 impl Resend {

@@ -113,10 +113,10 @@ fn expand(dialect: Dialect, token: &str) -> String {
         ("started", _) => "(date_part('epoch', pg_postmaster_start_time()) * 1e6::float8)::bigint".into(),
         ("generation", Postgres) => format!("(rewinds + {})", expand(dialect, "started")),
         ("generation", Sqlite) => "rewinds".into(),
-        // The usual name is found in the cache, with no scan.
-        ("whole", Postgres) => "(to_regclass('omnibox.messages_pkey') IS NOT NULL
-            OR EXISTS (SELECT FROM pg_index WHERE indrelid = 'omnibox.messages'::regclass AND indisprimary))"
-            .into(),
+        ("whole", Postgres) => {
+            "EXISTS (SELECT FROM pg_index WHERE indrelid = 'omnibox.messages'::regclass AND indisprimary)"
+                .into()
+        }
         ("whole", Sqlite) => "true".into(),
         ("current", _) => {
             let ((queue, then), now, whole) =

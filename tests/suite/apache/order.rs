@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use omnibox::{Relay, pipeline::CircuitBreaker};
+use omnibox::{Record, Relay, admin::Queue, pipeline::CircuitBreaker};
 use rustix::process::Signal;
 
 use super::{World, world};
@@ -60,6 +60,27 @@ async fn partitions_are_added_twice_while_the_group_lags() {
 #[ignore = "needs Apache Kafka: run scripts/check-kafka"]
 async fn partitions_are_added_under_a_relay_with_steps() {
     a_lagging_group_keeps_its_order(Relay::default().step(CircuitBreaker::default())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Apache Kafka: run scripts/check-kafka"]
+async fn a_relay_under_a_new_name_knows_that_keys_have_moved() {
+    let world = world(1).await;
+    let former = Running::start(world.builder().relay()).await;
+    world.send(over_keys(100, 0..2000)).await;
+    world.grow_to(4).await;
+    former.stop().await;
+    world.admin.retire(&Queue::relay("default")).await.unwrap();
+
+    // It passes over the earlier events, as if they had left the log.
+    let is_late =
+        |record: &Record| serde_json::from_slice::<Step>(record.value().unwrap()).unwrap().n >= 2000;
+    let _relay = Running::start(world.builder().relay_with(Relay::new("new").filter(is_late))).await;
+    world.write(over_keys(100, 2000..3000)).await;
+    world.until_sent_by("new").await;
+
+    let _members = [(); 2].map(|()| Service { relay: false, ..Service::of(&world) }.start());
+    world.check_at_rest().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

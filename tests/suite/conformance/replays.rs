@@ -120,3 +120,32 @@ async fn nor_does_a_relay_under_a_new_name() {
     let _relay = Running::start(world.builder().relay_with(Relay::new("renamed"))).await;
     older_events_are_left_to_an_operator(&world, group).await;
 }
+
+/// It would send new events ahead of them.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_binary_of_format_1_gets_no_lease_while_events_are_deferred() {
+    let world = World::new().await;
+    let takes_lease = async || {
+        let holder = "(SELECT event_id FROM omnibox.log)";
+        world
+            .execute(format!(
+                "UPDATE omnibox.relays SET holder = {holder}, lease_until = '2999-01-01T00:00:00+00:00'"
+            ))
+            .await;
+        world.leaders().await == 1
+    };
+    let send_all = async || {
+        let relay =
+            Running::start(world.builder().relay_with(Relay::default().publisher(MemoryQueue::default())))
+                .await;
+        world.until_sent().await;
+        relay.stop().await;
+    };
+    world.publish([&step("a", 1)]).await;
+    send_all().await;
+    world.admin.replay("default", Events::all()).await.unwrap();
+    assert!(!takes_lease().await);
+    send_all().await;
+    assert!(takes_lease().await);
+    assert!(matches!(world.admin.replay("default", Events::all()).await, Err(omnibox::Error::Refused(_))));
+}

@@ -140,7 +140,8 @@ struct Careless(MemoryQueue);
 impl omnibox::transport::Publisher for Careless {
     async fn publish(&self, record: &omnibox::Record) -> omnibox::HandlerResult {
         let needed = record.headers().iter().filter(|(name, _)| *name != b"note");
-        Ok(self.0.push(record.clone().with_headers(needed.collect())))
+        self.0.push(record.clone().with_headers(needed.collect()));
+        Ok(())
     }
 }
 

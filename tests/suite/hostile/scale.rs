@@ -1,11 +1,11 @@
 //! What is stored costs the messages that flow nothing. `bench/run load` times the same at full size.
 
-use omnibox::{ResultExt as _, Transport, admin::MessageState::Dead};
+use omnibox::{Relay, ResultExt as _, Retry, Transport, admin::MessageState::Dead};
 
 use super::{Db, World};
 use crate::{
     hostile::{record, work::Metered as _},
-    support::{Running, eventually, step},
+    support::{MemoryQueue, Running, eventually, step},
 };
 
 const SEEDED: i64 = 100_000;
@@ -78,4 +78,28 @@ async fn keys_that_are_dead_not_due_or_waiting_for_another_binary_are_not_read()
         }
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_keeps_the_order_of_held_keys_that_it_has_yet_to_load() {
+    let (world, sent) = (World::new().await, MemoryQueue::default());
+    let relay = || Relay::default().retry(Retry::attempts(1)).publisher(sent.clone());
+    let round = |keys: std::ops::Range<i64>, n| Vec::from_iter(keys.map(|key| step(key, n)));
+    world.publish(&round(0..10, 0)).await;
+    let refusing = Running::start(world.builder().relay_with(relay().filter(|_| panic!("no")))).await;
+    eventually!(world.dead().await == 10);
+    refusing.stop().await;
+    world
+        .execute(format!(
+            "INSERT INTO omnibox.holds (queue, lane, needs)
+             WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {SEEDED})
+             SELECT queue, {}, '' FROM numbers, omnibox.relays",
+            Db::LANE_OF_N
+        ))
+        .await;
+
+    world.publish(&round(0..20, 1)).await;
+    let _relay = Running::start(world.builder().relay_with(relay())).await;
+    world.until_sent().await;
+    assert_eq!((sent.records().len(), world.unsent().await.len()), (10, 20));
 }

@@ -117,8 +117,9 @@ async fn a_key_whose_batch_has_failed_catches_up_in_batches() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_slow_key_on_the_local_transport_lets_others_pass() {
     let (world, fault) = (World::new().await, Fault::default());
-    let slow = |n| Draft::new(&step("slow", n)).unwrap().header("padding", "x".repeat(8000));
-    world.publish((0..1500).map(slow).chain([Draft::new(&step("healthy", 0)).unwrap()])).await;
+    let padded = |n| serde_json::json!({ "key": "slow", "n": n, "padding": "x".repeat(50_000) });
+    let slow = |n| Draft::json("steps", "step", 1, &padded(n)).unwrap().key("slow");
+    world.publish((0..300).map(slow).chain([Draft::new(&step("healthy", 0)).unwrap()])).await;
     let (slowness, passed) = (fault.clone(), Fault::default());
     let noted = passed.clone();
     let handlers = Handlers::new().handle(On::<Step>::event("steps"), move |step, _| {
@@ -128,15 +129,18 @@ async fn a_slow_key_on_the_local_transport_lets_others_pass() {
         } else {
             slowness.check().map_or(100, |()| 0)
         };
-        async move { Ok(tokio::time::sleep(Duration::from_millis(pause)).await) }
+        async move {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            Ok(())
+        }
     });
     let service =
         Running::start(Omnibox::builder(world.pool.clone(), Transport::local()).consume("g", handlers, ()))
             .await;
     eventually!(passed.check().is_ok());
-    assert!(service.stats.handled() < 300, "{:?}", service.stats);
+    assert!(service.stats.handled() < 100, "{:?}", service.stats);
     fault.mend();
-    eventually!(service.stats.handled() == 1501);
+    eventually!(service.stats.handled() == 301);
 }
 
 /// Until it is mended, it fails the events of topic `steps`, or lets them hang.

@@ -57,7 +57,7 @@ async fn it_stops_cleanly_while_the_broker_is_down_and_loses_nothing() {
     let world = World::<Postgres>::mocked().await;
     world.broker.mock().broker_down(1).unwrap();
     world.publish([&step("a", 1)]).await;
-    let mut first = relay(&world);
+    let first = relay(&world);
     eventually!(world.leaders().await == 1);
     assert!(first.signal(Signal::TERM).await.success().stderr.contains("stopped relayed=0"));
 

@@ -42,6 +42,15 @@ impl Layout {
         self.earlier.drain(..self.earlier.len().saturating_sub(MOST_EARLIER));
     }
 
+    /// What a relay that is new to this topic starts with: the fullest history of it among `others`, or else none.
+    pub(crate) fn or_inherited(&self, others: Vec<Self>) -> Self {
+        // Only an id shows that offsets are of this very topic.
+        let is_ours = |other: &Self| other.topic.topic.is_some() && other.topic == self.topic;
+        let fullest =
+            others.into_iter().filter(is_ours).max_by_key(|other| (other.earlier.len(), other.partitions));
+        fullest.unwrap_or_else(|| self.clone())
+    }
+
     /// A key's partition, and the header that its records need if it has had another. `among` gives its partition for a count.
     pub(crate) fn place(&self, among: impl Fn(i32) -> i32) -> (i32, Option<(&'static str, String)>) {
         let (own, mut header) = (among(self.partitions), None);

@@ -79,6 +79,18 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn expects_the_record_after_the_last_and_lists_those_that_are_unfinished() {
+        let (mut offsets, ids) = (Offsets::starting_at(Some(Position::at(5))), [1, 2].map(Uuid::from_u128));
+        assert_eq!((offsets.expected(), offsets.resume_at()), (Some(5), None));
+        let [first, second] = [0, 1].map(|n| offsets.receive(5 + n as i64, None, ids[n], None));
+        assert_eq!(offsets.expected(), Some(7));
+        offsets.finish(first);
+        assert_eq!(Vec::from_iter(offsets.unfinished().map(|(id, _)| id)), [ids[1]]);
+        offsets.finish(second);
+        assert_eq!(offsets.resume_at(), Some(Position::at(7)));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

@@ -13,6 +13,12 @@ impl Tx<'_> {
         Ok(query.all(|row| Ok((row.get("topic")?, row.json("layout")?))).await?.into_iter().collect())
     }
 
+    /// The layout for a relay that has none for this topic. Keys have moved whichever relay sent them, even a retired one.
+    pub(crate) async fn first_layout(&mut self, topic: &str, found: &Layout) -> sqlx::Result<Layout> {
+        let query = self.query("SELECT layout FROM omnibox.layouts WHERE topic = $1").bind(topic);
+        Ok(found.or_inherited(query.all(|row| row.json("layout")).await?))
+    }
+
     /// Saves a topic's first layout, or with `replace` any. Returns the one that stands.
     pub(crate) async fn save_layout(
         &mut self,

@@ -115,7 +115,7 @@ impl Tx<'_> {
         query.bind(queue.0).bind(paused).run().await
     }
 
-    /// Forgets a queue whose messages and marks are gone.
+    /// Forgets a queue whose messages and marks are gone. A relay's layouts stay, for the next one to inherit.
     pub(crate) async fn remove_queue(&mut self, queue: QueueId) -> sqlx::Result<()> {
         for table in ["routes", "partitions", "losses", "checkpoints", "erasures"] {
             let delete = format!(
@@ -123,8 +123,7 @@ impl Tx<'_> {
             );
             self.query(&delete).bind(queue.0).run().await?;
         }
-        for table in ["streams", "holds", "gaps", "deferred", "passed_over", "layouts", "relays", "replicas"]
-        {
+        for table in ["streams", "holds", "gaps", "deferred", "passed_over", "relays", "replicas"] {
             self.query(&format!("DELETE FROM omnibox.{table} WHERE queue = $1")).bind(queue.0).run().await?;
         }
         self.query("UPDATE omnibox.replays SET prunable_at = {now} WHERE queue = $1")
