@@ -42,6 +42,8 @@ impl<DB: TestDriver> World<DB> {
     pub(crate) async fn until_retried(&self) {
         let failures =
             |event: &omnibox::admin::StoredMessage| event.setbacks.iter().map(|each| each.times).sum::<u32>();
+        // Until it has started, the relay is unknown.
+        eventually!(self.leaders().await > 0);
         eventually!(self.unsent().await.iter().any(|event| failures(event) > 1));
     }
 
