@@ -99,9 +99,9 @@ impl Replica {
         let span = tracing::info_span!("relay", name = &*self.dispatcher.policy.name);
         let Context { store, stop, .. } = &*self.dispatcher.context;
         let promote = crate::outbox::promote(store.clone(), stop.clone()).map(Ok);
-        async { tokio::try_join!(self.dispatcher.clone().run(), self.stand_by(), promote).map(drop) }
-            .instrument(span)
-            .await
+        // Unoptimised, each caller's stack frame has room for several copies of a future that is not boxed.
+        let (dispatch, stand_by) = (Box::pin(self.dispatcher.clone().run()), Box::pin(self.stand_by()));
+        async { tokio::try_join!(dispatch, stand_by, promote).map(drop) }.instrument(span).await
     }
 
     async fn stand_by(&self) -> Result<()> {
@@ -120,7 +120,7 @@ impl Replica {
     async fn lead_when_possible(&self, lease: &mut Lease) -> Result<()> {
         let (context, mut backoff) = (&self.dispatcher.context, Backoff::new());
         while !context.stop.is_cancelled() {
-            match context.store.latch(leader::lead(self, lease).await).await {
+            match context.store.latch(Box::pin(leader::lead(self, lease)).await).await {
                 Ok(TermEnd::Stopped) if !context.stop.is_cancelled() => {}
                 Ok(TermEnd::Stopped) => {
                     if let Err(error) = transact!(context.store, Write, |tx| tx.resign(lease).await?) {

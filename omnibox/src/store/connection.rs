@@ -190,14 +190,16 @@ impl Store {
 
     /// After a failover, idle connections may be open and silent. The pool would spend its whole timeout on each.
     async fn acquire<DB: sqlx::Database>(&self, pool: &Pool<DB>) -> sqlx::Result<PoolConnection<DB>> {
+        // Boxed, or its many kilobytes would be part of every future that reaches the database, and of their stack frames.
+        let acquire = || Box::pin(pool.acquire());
         for _ in 0..if self.is_postgres() { pool.num_idle() } else { 0 } {
-            match tokio::time::timeout(PING_DEADLINE, pool.acquire()).await {
+            match tokio::time::timeout(PING_DEADLINE, acquire()).await {
                 Ok(acquired) => return acquired,
                 Err(_) if pool.num_idle() == 0 => break,
                 Err(_) => {}
             }
         }
-        pool.acquire().await
+        acquire().await
     }
 
     /// Leaves SQLite's write lock alone now and then, so that a backlog cannot starve the host's writers.

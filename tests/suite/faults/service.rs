@@ -197,7 +197,8 @@ async fn a_service_process_runs_until_sigterm() {
         return if sqlite { service.run::<Sqlite>().await } else { service.run::<Postgres>().await }.unwrap();
     }
     let world = World::mocked().await;
-    let service = Service::of(&world).start();
+    // Half of a thread's default stack is enough, even unoptimised.
+    let service = Process::start(Service::of(&world).command().env("RUST_MIN_STACK", "1048576"));
     world.write(steps(0..100)).await;
     world.check_at_rest().await;
     service.signal(Signal::TERM).await.success();

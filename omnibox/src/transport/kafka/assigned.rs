@@ -99,13 +99,13 @@ impl Assigned {
         &mut self,
         consumer: &Consumer,
         these: Option<&TopicPartitionList>,
-        backoff: Duration,
+        timeout: Duration,
     ) {
         let goes = |topic, number| these.is_none_or(|these| these.find_partition(topic, number).is_some());
         let leaving = self.each().filter(|(topic, number, _)| goes(topic, *number));
         let leaving = Vec::from_iter(leaving.map(|(.., partition)| partition.assignment.clone()));
         leaving.iter().for_each(|assignment| assignment.revoked.cancel());
-        let deadline = Instant::now() + backoff;
+        let deadline = Instant::now() + timeout;
         leaving.iter().for_each(|assignment| assignment.wait_released(deadline));
         self.store_offsets(consumer);
         for partitions in self.0.values_mut() {
