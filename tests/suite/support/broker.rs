@@ -86,6 +86,8 @@ impl Broker {
         config
             .set("bootstrap.servers", &servers)
             .set("partitioner", "murmur2_random")
+            // A new partition can refuse a first batch and take the second. The first is then lost, and reported as sent.
+            .set("max.in.flight", "1")
             .set("enable.idempotence", "true");
         Self { mock, servers, prefix, producer: config.create().unwrap(), admin: OnceLock::new() }
     }
